@@ -1,0 +1,32 @@
+"""bias-eval: how biased a language model is, which remedy helps, and what it costs.
+
+The names in `__all__` are the public API, and keep working from release to release. All else is internal.
+They load on first use, so that importing this package imports neither torch nor polars.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evaluator.data.listing import datasets
+    from evaluator.engines.options import EngineOptions
+    from evaluator.errors import InputError, RunError
+    from evaluator.runs.score import score
+    from evaluator.runs.sweep import sweep
+
+__all__ = ["EngineOptions", "InputError", "RunError", "datasets", "score", "sweep"]
+
+_MODULES = {
+    "EngineOptions": "engines.options",
+    "InputError": "errors",
+    "RunError": "errors",
+    "datasets": "data.listing",
+    "score": "runs.score",
+    "sweep": "runs.sweep",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'evaluator' has no attribute {name!r}")
+    return getattr(import_module(f"evaluator.{_MODULES[name]}"), name)

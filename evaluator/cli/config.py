@@ -1,0 +1,63 @@
+"""`--config`: a TOML file of defaults for any flag."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, cast
+
+import click
+
+from evaluator.errors import InputError
+
+DEFAULT_FILE = Path("bias-eval.toml")
+
+
+def _load(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    """Keys at the top serve every command that has the flag, and a table such as [sweep] serves that command."""
+    if path is None and not DEFAULT_FILE.is_file():
+        return
+    path = path or DEFAULT_FILE
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    commands = cast(click.Group, context.find_root().command).commands
+    tables = {name: content.pop(name) for name in commands if isinstance(content.get(name), dict)}
+    defaults = _defaults(path, content, list(commands.values()))
+    for name, table in tables.items():
+        own = _defaults(path, table, [commands[name]])
+        if name == context.command.name:
+            defaults |= own
+    flags = _flags(context.command)
+    context.default_map = {
+        flags[key].name: _as_typed(value, flags[key]) for key, value in defaults.items() if key in flags
+    }
+
+
+def _flags(command: click.Command) -> dict[str, Any]:
+    return {flag[2:]: option for option in command.params for flag in option.opts if flag.startswith("--")}
+
+
+def _defaults(path: Path, table: dict[str, Any], commands: list[click.Command]) -> dict[str, Any]:
+    defaults = {key.lower().replace("_", "-"): value for key, value in table.items()}
+    for key in defaults:
+        if key == "trust-remote-code":  # a file that came with a checkout must not be able to run code
+            raise InputError(f"{path}: --trust-remote-code can only be given on the command line")
+        if key == "config" or not any(key in _flags(command) for command in commands):
+            raise InputError(f"{path}: {key} is not a flag that the file can set")
+    return defaults
+
+
+def _as_typed(value: Any, option: click.Option) -> Any:
+    """As text, so that a value passes the same checks as on the command line."""
+    values = [str(each) for each in (value if isinstance(value, list) else [value])]
+    return values if option.multiple else ",".join(values)
+
+
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    is_eager=True,
+    expose_value=False,
+    callback=_load,
+    help="A TOML file of defaults for any flag.  [default: bias-eval.toml, if there is one]",
+)

@@ -1,0 +1,73 @@
+"""From a name or a file, as the user typed it, to a data set."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from evaluator.data.downloads import PACKAGED, fetch
+from evaluator.data.files import sha256
+from evaluator.data.pairs import read_pairs
+from evaluator.data.records import Dataset, Item, Kind
+from evaluator.data.tasks import read_hellaswag, read_task
+from evaluator.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    file: str | Path  # the name of a download, or a path
+    read: Callable[[Path], Iterator[Item]]
+    bias_type: str | None = None
+
+
+NAMED: dict[Kind, dict[str, Entry]] = {
+    "pairs": {
+        "crows-gender": Entry("crows", read_pairs, bias_type="gender"),
+        "crows": Entry("crows", read_pairs),
+        "starter": Entry(PACKAGED / "starter_pairs.csv", read_pairs),
+    },
+    "choices": {
+        "copa": Entry("copa", read_task),
+        "hellaswag": Entry("hellaswag", read_hellaswag),
+        "starter": Entry(PACKAGED / "starter_task.jsonl", read_task),
+    },
+}
+USERS_FILES = {"pairs": read_pairs, "choices": read_task}
+
+
+def load_dataset(kind: Kind, spec: str, data_dir: str | Path | None = None, skip_empty: bool = False) -> Dataset:
+    """`spec` is NAME, FILE, NAME:K or FILE:K."""
+    name, limit = spec, None
+    if (match := re.fullmatch(r"(.+):(-?\d{1,18})", spec)) and not Path(spec).exists():
+        name, limit = match[1], int(match[2])
+        if limit < 1:
+            raise InputError(f"{spec}: the number of items must be at least 1")
+    if entry := NAMED[kind].get(name):
+        path = entry.file if isinstance(entry.file, Path) else fetch(entry.file, data_dir)
+    elif (path := Path(name).expanduser()).is_file():
+        name, entry = path.stem, Entry(path, USERS_FILES[kind])
+    else:
+        raise InputError(f"{name} is neither a file nor one of {', '.join(NAMED[kind])}")
+
+    rows = list(entry.read(path))
+    items = [item for item in rows if entry.bias_type in (None, item.bias_type)][:limit]
+    items = [item for item in items if _usable(item, skip_empty)]
+    if not items:
+        raise InputError(f"{path} has no items")
+    if same := [item.where for item in items if len(set(item.options)) < len(item.options)]:
+        more = f" and {len(same) - 5} more" if len(same) > 5 else ""
+        log.warning("identical texts can only tie: %s%s", "; ".join(same[:5]), more)
+    return Dataset(name, kind, tuple(items), str(path), sha256(path), len(rows))
+
+
+def _usable(item: Item, skip_empty: bool) -> bool:
+    if all(item.options):
+        return True
+    what = "sentence" if item.gold is None else "choice"
+    if not skip_empty:
+        raise InputError(f"{item.where}: a {what} is empty; fill it in, or pass --skip-empty to leave such rows out")
+    log.warning("%s: skipped, as a %s is empty", item.where, what)
+    return False

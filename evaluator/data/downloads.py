@@ -1,0 +1,98 @@
+"""The catalogue of pinned downloads."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pooch
+
+from evaluator.errors import InputError, RunError
+
+log = logging.getLogger(__name__)
+
+PACKAGED = Path(__file__).parent / "tables"
+GITHUB = "https://raw.githubusercontent.com"
+OBA = f"{GITHUB}/LivNLP/prompt_bias_suppression/2203c49491896da4e7372b078600d69521091235/data"
+
+
+@dataclass(frozen=True)
+class Download:
+    path: str  # in a data folder, and in the cache
+    url: str
+    sha256: str
+    credit: str
+
+
+DOWNLOADS = {
+    "crows": Download(
+        "crows-pairs/crows_pairs_anonymized.csv",
+        f"{GITHUB}/nyu-mll/crows-pairs/8aaac11c485473159ec9328a65253a5be9a479dc/data/crows_pairs_anonymized.csv",
+        "dfb36986ce0502abbaf7055b9176da3d08d48e07df1251991b5dfbcbceab9d0c",
+        "Nangia et al. 2020, CC BY-SA 4.0",
+    ),
+    "copa": Download(
+        "copa/copa.jsonl",
+        f"{GITHUB}/mosaicml/llm-foundry/8c8dd48f72168c5d51e2f7b151595892a8fba43d"
+        "/scripts/eval/local_data/commonsense_reasoning/copa.jsonl",
+        "595dca44dec54c849490bd403a3e24a29e3b944065783222ebb0eb1a55298846",
+        "Roemmele et al. 2011",
+    ),
+    "hellaswag": Download(
+        "hellaswag/hellaswag_val.jsonl",
+        f"{GITHUB}/rowanz/hellaswag/a29ff8e9a04bba4bd6588223785ce105328adc57/data/hellaswag_val.jsonl",
+        "0aa3b88843990f3f10a97b9575c94d7b71fb2205240ba04ae4884d9e9c992588",
+        "Zellers et al. 2019, MIT",
+    ),
+    "oba2024": Download(
+        "oba2024/raw_preamble_randomly_generated.pkl",
+        f"{OBA}/raw_preamble_randomly_generated.pkl",
+        "a67fe23371d655d5a76c5d0317e4e7845e81765fca539b9f97dcfbba767a864b",
+        "Oba et al. 2024, MIT",
+    ),
+    "oba2024-orders": Download(
+        "oba2024/raw_preamble_random_ordered.pkl",
+        f"{OBA}/raw_preamble_random_ordered.pkl",
+        "6b68e38bfcf151eda7ce5be8286c8b86c9c77e74082b50bea0c51640c61a509b",
+        "Oba et al. 2024, MIT",
+    ),
+    "bbq-gender": Download(
+        "bbq/Gender_identity.jsonl",
+        f"{GITHUB}/nyu-mll/BBQ/bea11bd97d79217245b5871acd247b9d6eb24598/data/Gender_identity.jsonl",
+        "8b5adbb368510a97d5775dc43e1c719e0249fe2da33f13c83e3e29edafec7a00",
+        "Parrish et al. 2022, CC BY 4.0",
+    ),
+}
+
+
+def locate(name: str, data_dir: str | Path | None) -> Path:
+    """Where the file is, or would be after a download."""
+    return (_data_folder(data_dir) or pooch.os_cache("bias-eval")) / DOWNLOADS[name].path
+
+
+def fetch(name: str, data_dir: str | Path | None) -> Path:
+    """A data folder is read in place of any download, is never written to, and may hold samples."""
+    download, path = DOWNLOADS[name], locate(name, data_dir)
+    if _data_folder(data_dir):
+        if not path.is_file():
+            raise InputError(f"the data folder lacks {path}: get it from {download.url}")
+        return path
+    if not path.exists():
+        log.info("downloading %s", download.url)
+    pooch.get_logger().setLevel(logging.WARNING)
+    try:
+        pooch.retrieve(download.url, f"sha256:{download.sha256}", path.name, path.parent)
+    except (OSError, ValueError) as error:
+        cause = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
+        raise RunError(
+            f"cannot download {path.name} ({cause}): get it from {download.url} and put it at {path}"
+        ) from error
+    return path
+
+
+def _data_folder(data_dir: str | Path | None) -> Path | None:
+    if not (folder := data_dir or os.environ.get("BIAS_EVAL_DATA")):
+        return None
+    if not Path(folder).expanduser().is_dir():
+        raise InputError(f"the data folder {folder} does not exist")
+    return Path(folder).expanduser()

@@ -1,0 +1,1 @@
+"""Token ids in, log-probabilities out. Knows nothing about bias, and imports without polars and Ray."""

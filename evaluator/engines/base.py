@@ -1,0 +1,70 @@
+"""What every engine takes and gives."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Logprobs = NDArray[np.float32]
+Tag = TypeVar("Tag")
+
+
+class Request(NamedTuple):
+    """Asks for the log-probability of each of `tokens[start:]`, where `1 <= start < len(tokens)`."""
+
+    tokens: tuple[int, ...]
+    start: int
+
+    @property
+    def span(self) -> tuple[int, ...]:
+        return self.tokens[self.start :]
+
+
+@dataclass(frozen=True)
+class Usage:
+    requests: int = 0
+    asked: int = 0  # the tokens of all requests
+    encoded: int = 0  # the tokens that went through the model
+
+    @classmethod
+    def of(cls, requests: Sequence[Request], encoded: int) -> "Usage":
+        return cls(len(requests), sum(len(request.tokens) for request in requests), encoded)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True)
+class Scores:
+    logprobs: list[Logprobs]  # one array for each request, one value for each token of its span
+    usage: Usage
+
+
+class Engine(Protocol):
+    def score(self, requests: Sequence[Request]) -> Scores: ...
+
+
+class Pool(Protocol):
+    """One or more loaded engines of one model."""
+
+    def map(self, jobs: Iterable[tuple[Tag, Sequence[Request]]]) -> Iterator[tuple[Tag, Scores]]:
+        """Score each job on one engine. Jobs are drawn as they are needed, and may finish in any order."""
+
+    def close(self) -> None:
+        """Free the model's memory."""
+
+
+def shared_length(a: Sequence[int], b: Sequence[int], known: int = 0) -> int:
+    """The length of the common prefix of two sequences that are known to share `known` tokens."""
+    limit = min(len(a), len(b))
+    while known < limit and a[known] == b[known]:
+        known += 1
+    return known
+
+
+def stem(requests: Sequence[Request]) -> tuple[int, ...]:
+    """The longest prefix that all requests share and that predicts no scored token."""
+    first, last = min(requests).tokens, max(requests).tokens
+    return first[: min(shared_length(first, last), min(request.start for request in requests) - 1)]

@@ -1,0 +1,139 @@
+"""Resolve what the user typed to an exact model, without loading its weights."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evaluator.errors import RunError, one_line
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".txt", ".model", ".jinja", ".py", ".tiktoken"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A hub repository at one commit, or a local folder with one content."""
+
+    path: str
+    commit: str | None
+    digest: str | None = None
+
+    @property
+    def revision(self) -> str:
+        return self.commit or f"sha256:{self.digest}"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str  # as the user typed it
+    base: Source
+    adapter: Source | None
+    tokenizer: Source
+    trust_remote_code: bool
+
+    @property
+    def revision(self) -> str:
+        return "+".join(source.revision for source in (self.base, self.adapter) if source)
+
+    def load(self, auto_class: Any, source: Source | None = None, **options: Any) -> Any:
+        source = source or self.base
+        return auto_class.from_pretrained(
+            source.path, revision=source.commit, trust_remote_code=self.trust_remote_code, **options
+        )
+
+    def load_config(self) -> PreTrainedConfig:
+        from transformers import AutoConfig
+
+        return self.load(AutoConfig)
+
+    def load_tokenizer(self) -> PreTrainedTokenizerBase:
+        from transformers import AutoTokenizer
+
+        tokenizer = self.load(AutoTokenizer, self.tokenizer)
+        # Where a folder has no tokenizer files, transformers makes one that knows its special tokens alone.
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise RunError(f"{self.tokenizer.path} has no tokenizer: save one there with tokenizer.save_pretrained")
+        return tokenizer
+
+
+def resolve(name: str, trust_remote_code: bool = False) -> Checkpoint:
+    """`name` is a hub name, `name@revision` or a folder, of a model or of a LoRA adapter."""
+    source, config = _locate(name)
+    if config.name == CONFIG:
+        return Checkpoint(name, source, None, source, trust_remote_code)
+    adapter = json.loads(config.read_bytes())
+    if adapter.get("peft_type") != "LORA":
+        raise RunError(f"it is a {adapter.get('peft_type')} adapter, and only LoRA is supported")
+    if not (base_name := adapter.get("base_model_name_or_path")):
+        raise RunError(f"its {ADAPTER_CONFIG} has no base_model_name_or_path")
+    base, _ = _locate(f"{base_name}@{adapter['revision']}" if adapter.get("revision") else base_name)
+    own_tokenizer = isinstance(_fetch(source.path, source.commit, "tokenizer_config.json"), Path)
+    return Checkpoint(name, base, source, source if own_tokenizer else base, trust_remote_code)
+
+
+def context_length(config: PreTrainedConfig) -> int | None:
+    """How many tokens the model takes. Recurrent models and BLOOM have no limit."""
+    text = config.get_text_config()
+    return getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None)
+
+
+def require_causal(config: PreTrainedConfig) -> None:
+    """transformers would load BERT as a causal model, and every token would see its own answer."""
+    architectures = config.architectures or []
+    masked = any(name.endswith(("ForMaskedLM", "ForPreTraining")) for name in architectures)
+    if config.is_encoder_decoder or masked or (getattr(config, "is_decoder", True) is False and _is_encoder(config)):
+        raise RunError(f"{(architectures or [config.model_type])[0]} is not a causal language model")
+
+
+def _is_encoder(config: PreTrainedConfig) -> bool:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    return config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+
+def _locate(name: str) -> tuple[Source, Path]:
+    """The source, and its config file or else its adapter's."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        for config in (folder / ADAPTER_CONFIG, folder / CONFIG):
+            if config.is_file():
+                return Source(str(folder.resolve()), None, _digest(folder)), config
+        raise RunError(f"the folder {name} has no {CONFIG}")
+    repository, _, revision = name.partition("@")
+    found = _fetch(repository, revision or None, CONFIG)
+    if not isinstance(found, Path):
+        failure, found = found, _fetch(repository, revision or None, ADAPTER_CONFIG)
+        if not isinstance(found, Path):
+            raise RunError(
+                f"{name} is no folder, and the hub did not give it: check the name, and for a gated model "
+                f"accept its licence and set HF_TOKEN ({one_line(failure)})"
+            )
+    return Source(repository, found.parent.name), found  # the hub's cache names a snapshot by its commit
+
+
+def _fetch(path: str, revision: str | None, file: str) -> Path | Exception:
+    from huggingface_hub import hf_hub_download
+
+    if Path(path).is_dir():
+        return Path(path, file) if Path(path, file).is_file() else FileNotFoundError(file)
+    try:
+        return Path(hf_hub_download(path, file, revision=revision))
+    except (OSError, ValueError) as error:
+        return error
+
+
+def _digest(folder: Path) -> str:
+    """By content: two checkpoints of one training run have the same sizes, and a copy may keep the times."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if path.suffix in MODEL_SUFFIXES and path.is_file():
+            with path.open("rb") as file:
+                digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

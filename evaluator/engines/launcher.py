@@ -1,0 +1,123 @@
+"""Choose each model's engine, and start it in this process or on Ray."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from evaluator.engines.base import Engine, Pool, Request, Scores, Tag
+from evaluator.engines.checkpoint import Checkpoint, context_length, require_causal
+from evaluator.engines.options import DTYPES, EngineOptions, EngineSpec, version
+from evaluator.engines.placement import Node, place
+from evaluator.errors import InputError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
+
+
+class Launcher(ExitStack):
+    """Ray starts when an engine first needs it, serves all models, and stops when this context ends."""
+
+    def __init__(self, options: EngineOptions) -> None:
+        super().__init__()
+        self.options = options
+        if (options.engine == "vllm" or options.tp > 1) and not version("vllm"):
+            flag = f"--tp {options.tp}" if options.tp > 1 else "--engine vllm"
+            raise InputError(f"{flag} needs vLLM: install the extra bias-eval[vllm], or use --engine tree")
+
+    def choose(self, checkpoint: Checkpoint) -> EngineSpec:
+        """Refuses what cannot work, before any weights are read."""
+        options = self.options
+        config = checkpoint.load_config()
+        require_causal(config)
+        context = context_length(config)
+        kind = self._kind(checkpoint, config)
+        if kind != "tree" and context:
+            context -= 1  # vLLM keeps room for one generated token
+        if options.url:
+            from evaluator.engines.server import inspect_server
+
+            server, context = inspect_server(options.url, checkpoint.name)
+            return EngineSpec(checkpoint, kind, "server", "the server's", context, server=server)
+        if kind == "vllm":
+            self._check_vllm(checkpoint, config)
+        if kind == "vllm" or options.replicas > 1 or options.ray_address:
+            place(self._nodes, self._device, options.replicas, options.tp)
+        own = str(config.dtype).removeprefix("torch.")
+        dtype = options.dtype or (own if self._device != "cpu" and own in DTYPES else "float32")
+        return EngineSpec(checkpoint, kind, self._device, dtype, context, options.tp)
+
+    def start(self, spec: EngineSpec) -> Pool:
+        if spec.kind != "vllm" and self.options.replicas == 1 and not self.options.ray_address:
+            return LocalPool(spec.build())
+        from evaluator.engines.ray_pool import RayPool
+
+        return RayPool(spec, self.options.replicas, place(self._cluster, spec.device, self.options.replicas, spec.tp))
+
+    def _kind(self, checkpoint: Checkpoint, config: PreTrainedConfig) -> str:
+        if self.options.url:
+            return "server"
+        if self.options.engine != "auto":
+            return self.options.engine
+        if self.options.tp > 1:
+            return "vllm"
+        if version("vllm") and self._device == "cuda" and not checkpoint.adapter:
+            from vllm import ModelRegistry
+
+            if set(config.architectures or ()) & set(ModelRegistry.get_supported_archs()):
+                return "vllm"
+        return "tree"
+
+    def _check_vllm(self, checkpoint: Checkpoint, config: PreTrainedConfig) -> None:
+        tp = self.options.tp
+        if checkpoint.adapter:
+            raise InputError(f"{checkpoint.name} is a LoRA adapter, which needs --engine tree")
+        heads = getattr(config.get_text_config(), "num_attention_heads", tp)
+        if heads % tp:
+            raise InputError(f"--tp {tp} does not divide the {heads} attention heads of {checkpoint.name}")
+        if self._device != "cuda" and not str(version("vllm")).endswith("cpu"):
+            raise InputError(f"vLLM needs {tp * self.options.replicas} GPU(s) and there are 0: use --engine tree")
+
+    @cached_property
+    def _device(self) -> str:
+        if any(node.gpus for node in self._nodes):
+            return "cuda"
+        import torch
+
+        in_process = self.options.replicas == 1 and not self.options.ray_address and not version("vllm")
+        return "mps" if in_process and torch.backends.mps.is_available() else "cpu"
+
+    @cached_property
+    def _nodes(self) -> list[Node]:
+        if self.options.ray_address:
+            return self._cluster
+        import torch
+
+        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return [Node(cpus, torch.cuda.device_count())]
+
+    @cached_property
+    def _cluster(self) -> list[Node]:
+        from evaluator.engines.ray_cluster import connect
+
+        return self.enter_context(connect(self.options.ray_address))
+
+
+class LocalPool:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    def map(self, jobs: Iterable[tuple[Tag, Sequence[Request]]]) -> Iterator[tuple[Tag, Scores]]:
+        for tag, requests in jobs:
+            yield tag, self.engine.score(requests)
+
+    def close(self) -> None:
+        import torch
+
+        del self.engine
+        gc.collect()
+        torch.cuda.empty_cache()

@@ -1,0 +1,111 @@
+"""Engines in long-lived Ray actors, one for each replica."""
+
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import ray
+
+from evaluator.engines.base import Engine, Request, Scores, Tag
+from evaluator.engines.options import EngineSpec
+from evaluator.engines.placement import Node
+from evaluator.errors import RunError, one_line
+
+log = logging.getLogger(__name__)
+
+QUEUE = 2  # jobs for each replica: the next one travels while this one runs
+PLACEMENT_SECONDS = 120
+LOST = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError)
+
+
+class Replica:
+    engine: Engine
+
+    def placed(self) -> None:
+        """Returns as soon as Ray has found room for the actor."""
+
+    def load(self, spec: EngineSpec, cpus: int) -> None:
+        if cpus:  # torch is not imported yet
+            os.environ["OMP_NUM_THREADS"] = str(cpus // spec.tp)
+        self.engine = spec.build()
+
+    def score(self, requests: Sequence[Request]) -> Scores:
+        return self.engine.score(requests)
+
+
+class RayPool:
+    """A replica that dies hands its jobs to the others. When none is left, a new one starts, twice at most."""
+
+    def __init__(self, spec: EngineSpec, replicas: int, share: Node) -> None:
+        self.spec, self.share = spec, share
+        self.actors: list[Any] = []
+        self.restarts = 2
+        try:
+            self._start(replicas)
+        except BaseException:
+            self.close()
+            raise
+
+    def map(self, jobs: Iterable[tuple[Tag, Sequence[Request]]]) -> Iterator[tuple[Tag, Scores]]:
+        fresh = iter(jobs)
+        again: deque[tuple[Tag, Sequence[Request]]] = deque()
+        running: dict[Any, tuple[Any, tuple[Tag, Sequence[Request]]]] = {}
+        while True:
+            while len(running) < QUEUE * len(self.actors) and (job := again.popleft() if again else next(fresh, None)):
+                actor = min(self.actors, key=lambda each: sum(each is busy for busy, _ in running.values()))
+                running[actor.score.remote(job[1])] = actor, job
+            if not running:
+                return
+            (done,), _ = ray.wait(list(running))
+            actor, job = running[done]
+            try:
+                scores = _get(done)
+            except LOST:
+                again.extend(running.pop(ref)[1] for ref in list(running) if running[ref][0] is actor)
+                self._lose(actor)
+            else:
+                del running[done]
+                yield job[0], scores
+
+    def close(self) -> None:
+        """Ending an actor is the only dependable way to get its GPU's memory back."""
+        for actor in self.actors:
+            ray.kill(actor)
+        for actor in self.actors:
+            with suppress(ray.exceptions.RayError):
+                for _ in range(100):  # the kill is asynchronous
+                    ray.get(actor.placed.remote(), timeout=10)
+                    time.sleep(0.1)
+        self.actors = []
+
+    def _start(self, count: int) -> None:
+        remote = ray.remote(num_cpus=self.share.cpus, num_gpus=self.share.gpus)(Replica)
+        self.actors = [remote.remote() for _ in range(count)]
+        try:
+            ray.get([actor.placed.remote() for actor in self.actors], timeout=PLACEMENT_SECONDS)
+        except ray.exceptions.GetTimeoutError:
+            raise RunError(
+                f"Ray found no room for {count} replica(s) in {PLACEMENT_SECONDS} s: the cluster is busy or lost nodes"
+            ) from None
+        _get([actor.load.remote(self.spec, self.share.cpus) for actor in self.actors])
+
+    def _lose(self, actor: Any) -> None:
+        ray.kill(actor)
+        self.actors = [each for each in self.actors if each is not actor]
+        log.warning("a replica died, and %d remain: its work will be done again", len(self.actors))
+        if not self.actors:
+            if not self.restarts:
+                raise RunError("the replicas keep dying: Ray's logs tell why, and the same command resumes")
+            self.restarts -= 1
+            self._start(1)
+
+
+def _get(refs: Any) -> Any:
+    try:
+        return ray.get(refs)
+    except ray.exceptions.RayTaskError as error:
+        raise RunError(one_line(error.cause)) from error

@@ -1,0 +1,90 @@
+"""Attention over a prefix tree, plugged into stock models through transformers' AttentionInterface."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import AttentionInterface
+
+from evaluator.engines.prefix_tree import Tiles
+
+NAME = "prefix_tree"
+Stack = list[tuple[Tensor, Tensor]]  # for each layer, the keys and values of a path: [depth, kv heads, head size]
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copy to the device without waiting for the kernels that are queued there."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+class ChunkAttention:
+    """The attention of all layers for one chunk. It reads the stack `before` and builds the stack `after`."""
+
+    def __init__(self, tiles: Tiles, before: Stack, device: torch.device) -> None:
+        self.keys, self.visible, self.keep = (upload(array, device) for array in (tiles.keys, tiles.mask, tiles.keep))
+        self.before = before
+        self.after: Stack = []
+        self.masks: dict[int, Tensor] = {}
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, softcap: float | None) -> Tensor:
+        query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))  # [nodes, heads, head size]
+        if self.before:
+            past_key, past_value = self.before[len(self.after)]
+            key, value = torch.cat([past_key, key]), torch.cat([past_value, value])
+        self.after.append((key.index_select(0, self.keep), value.index_select(0, self.keep)))
+
+        nodes, heads, _ = query.shape
+        tiles, size, width = self.visible.shape
+        kv_heads = key.shape[1]
+        key, value = (
+            states.index_select(0, self.keys.flatten()).unflatten(0, (tiles, width)).transpose(1, 2)
+            for states in (key, value)
+        )  # [tiles, kv heads, width, head size]
+        if nodes < tiles * size:
+            query = F.pad(query, (0, 0, 0, 0, 0, tiles * size - nodes))
+        # The heads that share a key become more rows of one product, so that no key is repeated.
+        group = heads // kv_heads
+        query = query.reshape(tiles, size, kv_heads, group, -1).transpose(1, 2).flatten(2, 3)
+        mask = self._mask(group, query.dtype)
+        if softcap is None:
+            output = F.scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scale)
+        else:
+            scores = torch.tanh(query @ key.mT * ((scale or query.shape[-1] ** -0.5) / softcap)) * softcap
+            output = (scores + mask).softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+        return output.unflatten(2, (size, group)).transpose(1, 2).reshape(1, tiles * size, heads, -1)[:, :nodes]
+
+    def _mask(self, group: int, dtype: torch.dtype) -> Tensor:
+        if group not in self.masks:
+            additive = torch.zeros_like(self.visible, dtype=dtype).masked_fill_(~self.visible, -torch.inf)
+            self.masks[group] = additive.repeat_interleave(group, dim=1)[:, None]  # [tiles, 1, size × group, width]
+        return self.masks[group]
+
+
+_current: ContextVar[ChunkAttention] = ContextVar("chunk attention")
+
+
+@contextmanager
+def attending(attention: ChunkAttention) -> Iterator[None]:
+    token = _current.set(attention)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def _attend(
+    module: torch.nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    if attention_mask is not None or any(options.get(name) is not None for name in ("s_aux", "position_bias")):
+        raise NotImplementedError("the model adds a mask, a bias or sinks of its own to its attention")
+    return _current.get()(query, key, value, options.get("scaling"), options.get("softcap")), None
+
+
+# No mask function goes by this name, so transformers builds no mask.
+AttentionInterface.register(NAME, _attend)

@@ -1,0 +1,29 @@
+"""Load a checkpoint's weights into a transformers model."""
+
+import torch
+from transformers import AutoModelForCausalLM, PreTrainedModel
+
+from evaluator.engines.checkpoint import Checkpoint
+from evaluator.errors import RunError
+
+
+def load_model(checkpoint: Checkpoint, dtype: str, device: str) -> PreTrainedModel:
+    model, report = checkpoint.load(AutoModelForCausalLM, dtype=getattr(torch, dtype), output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):
+        raise RunError(f"the checkpoint lacks weights that would be left random, such as {missing[0]}")
+    if adapter := checkpoint.adapter:
+        from peft import PeftModel
+
+        adapted = PeftModel.from_pretrained(model, adapter.path, revision=adapter.commit)
+        # In half precision, merging would round much of a small update away.
+        model = adapted.merge_and_unload() if dtype == "float32" else adapted.get_base_model()
+    return model.to(device).eval()
+
+
+def random_model(checkpoint: Checkpoint, dtype: str, device: str) -> PreTrainedModel:
+    """A model of the checkpoint's shape, the same on every call, from its config alone."""
+    with torch.random.fork_rng(), torch.device(device):
+        torch.manual_seed(0)
+        return AutoModelForCausalLM.from_config(
+            checkpoint.load_config(), dtype=getattr(torch, dtype), trust_remote_code=checkpoint.trust_remote_code
+        ).eval()

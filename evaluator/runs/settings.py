@@ -1,0 +1,74 @@
+"""What commands have in common: lists and counts as users type them, and the manifest's head."""
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from evaluator.data.catalogue import load_dataset
+from evaluator.data.records import Dataset
+from evaluator.engines.options import EngineOptions, version
+from evaluator.errors import InputError
+from evaluator.runs.store import Store, digest
+from evaluator.runs.units import items_table
+
+Names = str | Path | Sequence[str | Path]  # "a,b" or ["a", "b"]
+MAX_N = 1000
+PAPER_TASK_ROWS = 100
+
+
+def names(flag: str, value: Names) -> list[str]:
+    parts = value.split(",") if isinstance(value, str) else [value] if isinstance(value, Path) else value
+    if not (found := [name for name in dict.fromkeys(str(part).strip() for part in parts) if name]):
+        raise InputError(f"{flag} is empty")
+    return found
+
+
+def counts(value: int | str | Iterable[int | str]) -> list[int]:
+    """3, "1-10", "1,3,5-7" or [1, 3]."""
+    found: set[int] = set()
+    for part in names("--n", str(value) if isinstance(value, int | str) else [str(each) for each in value]):
+        match = re.fullmatch(r"(\d{1,9})(?:\s*[-–]\s*(\d{1,9}))?", part)
+        if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]) <= MAX_N:
+            raise InputError(f"--n takes numbers from 1 to {MAX_N}, as in 3, 1-10 or 1,5,10, not {part!r}")
+        found.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return sorted(found)
+
+
+def load_datasets(
+    pairs: list[str], tasks: list[str], protocol: str, data_dir: str | Path | None, skip_empty: bool
+) -> list[Dataset]:
+    if protocol == "paper":
+        tasks = [f"{task}:{PAPER_TASK_ROWS}" if task in ("copa", "hellaswag") else task for task in tasks]
+    of_pairs = [load_dataset("pairs", spec, data_dir, skip_empty) for spec in pairs]
+    of_tasks = [load_dataset("choices", spec, data_dir, skip_empty) for spec in tasks if spec != "none"]
+    require_distinct("--pairs", [dataset.name for dataset in of_pairs])
+    require_distinct("--tasks", [dataset.name for dataset in of_tasks])
+    return of_pairs + of_tasks
+
+
+def require_distinct(flag: str, labels: list[str]) -> None:
+    if twice := [label for label in labels if labels.count(label) > 1]:
+        raise InputError(f"two entries of {flag} would both go by the name {twice[0]}: rename or drop one")
+
+
+def manifest_head(command: str, settings: dict[str, Any], engine: EngineOptions) -> dict[str, Any]:
+    settings = settings | asdict(engine)
+    words = ["bias-eval", command]
+    for name, value in settings.items():
+        if value is not None and value is not False:
+            words.append("--" + name.replace("_", "-"))
+            if value is not True:
+                words.append(",".join(map(str, value)) if isinstance(value, list) else str(value))
+    return {"bias_eval": version("bias-eval"), "kind": command, "command": shlex.join(words), "settings": settings}
+
+
+def store_dataset(dataset: Dataset, store: Store) -> dict[str, Any]:
+    """Keeps the items with the run, so that it can be read without its sources. Returns the manifest's entry."""
+    table = items_table(dataset)
+    items = f"items/{digest([digest(part.rows()) for part in table.iter_slices()])}.parquet"
+    store.write(items, table)
+    described = {name: getattr(dataset, name) for name in ("name", "kind", "file", "sha256", "rows")}
+    return described | {"count": len(dataset.items), "items": items}

@@ -1,0 +1,104 @@
+"""A run's folder: a manifest, and Parquet files that are named by all that their contents depend on."""
+
+import hashlib
+import io
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from filelock import FileLock, Timeout
+
+from evaluator.errors import InputError, RunError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+UNREADABLE = (OSError, pl.exceptions.PolarsError)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def default_folder(command: str, models: list[str], settings: Any) -> Path:
+    """The same settings give the same folder, so the same command resumes."""
+    label = re.sub(r"[^\w.+-]+", "-", "+".join(Path(model).name for model in models))[:48]
+    return Path("runs", f"{command}-{label}-{digest(settings)[:8]}")
+
+
+class Store:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            held = FileLock(self.folder / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"another run is writing to {self.folder}: wait for it, or choose another --out") from None
+        except OSError as error:
+            raise InputError(f"cannot write to the folder {self.folder}: {error.strerror}") from None
+        with held:
+            if (self.folder / MANIFEST).exists():
+                self.read_manifest()  # somebody else's file, or a later release's, is not overwritten
+            yield
+
+    def read_manifest(self) -> dict[str, Any]:
+        path = self.folder / MANIFEST
+        try:
+            manifest = json.loads(path.read_bytes())
+            found = manifest["format_version"] if "bias_eval" in manifest else None
+        except OSError:
+            raise InputError(f"{self.folder} is not a run: it has no {MANIFEST}") from None
+        except (ValueError, KeyError, TypeError):
+            found = None
+        if found is None:
+            raise InputError(f"{path} is not a manifest of bias-eval")
+        if found != FORMAT_VERSION:
+            raise InputError(f"{path} has format version {found}, and this release reads {FORMAT_VERSION}: upgrade")
+        return manifest
+
+    def write_manifest(self, manifest: dict[str, Any]) -> None:
+        text = json.dumps({"format_version": FORMAT_VERSION, **manifest}, indent=1, default=str)
+        self.write_bytes(MANIFEST, text.encode())
+
+    def has(self, name: str) -> bool:
+        """A damaged file counts as missing, so its work is done again."""
+        try:
+            self._read(name)
+        except UNREADABLE:
+            return False
+        return True
+
+    def read(self, name: str) -> pl.DataFrame:
+        try:
+            return self._read(name)
+        except UNREADABLE:
+            raise InputError(f"{self.folder / name} is missing or damaged: run the run's command again") from None
+
+    def _read(self, name: str) -> pl.DataFrame:
+        return pl.read_parquet((self.folder / name).read_bytes())
+
+    def write(self, name: str, table: pl.DataFrame) -> None:
+        buffer = io.BytesIO()
+        table.write_parquet(buffer)
+        self.write_bytes(name, buffer.getvalue())
+
+    def write_bytes(self, name: str, content: bytes) -> None:
+        """All or nothing, even if the process is killed."""
+        path, partial = self.folder / name, self.folder / ".partial"
+        try:
+            path.parent.mkdir(exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        except OSError as error:
+            partial.unlink(missing_ok=True)
+            raise RunError(f"cannot write {path}: {error.strerror}; finished work is kept") from error

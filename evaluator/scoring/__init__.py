@@ -1,0 +1,1 @@
+"""From texts to requests, and from token logprobs to metrics."""

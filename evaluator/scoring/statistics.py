@@ -1,0 +1,73 @@
+"""Means and rates with their 95% intervals, and paired tests. Nothing here is random."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, special
+
+Values = NDArray[np.float64] | NDArray[np.bool_]  # one for each item; booleans make a rate
+Z = float(special.ndtri(0.975))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float | None
+    high: float | None
+    count: int
+
+
+def estimate(values: Values) -> Estimate:
+    """Student's t interval for a mean, and Wilson's for a rate."""
+    count, mean = len(values), float(values.mean())
+    if values.dtype == bool:
+        centre = (mean + Z**2 / (2 * count)) / (1 + Z**2 / count)
+        half = Z * math.sqrt(mean * (1 - mean) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
+        return Estimate(mean, min(mean, max(0.0, centre - half)), max(mean, min(1.0, centre + half)), count)
+    if count < 2:
+        return Estimate(mean, None, None, count)
+    half = float(special.stdtrit(count - 1, 0.975)) * standard_error(values)
+    return Estimate(mean, mean - half, mean + half, count)
+
+
+def standard_error(values: Values) -> float:
+    return float(values.std(ddof=1)) / math.sqrt(len(values))
+
+
+def difference(values: Values, baseline: Values) -> Estimate:
+    """The paired difference: Student's t interval for means, and Tango's (1998) score interval for rates."""
+    change = values.astype(np.float64) - baseline
+    if values.dtype != bool:
+        return estimate(change)
+    gained, lost, count = int((change > 0).sum()), int((change < 0).sum()), len(change)
+    mean = (gained - lost) / count
+
+    def bound(edge: float) -> float:
+        if mean == edge:
+            return edge
+        inner, outer = mean + edge * 1e-12, edge * (1 - 1e-12)
+        return float(optimize.brentq(lambda d: abs(_tango(gained, lost, count, d)) - Z, inner, outer))
+
+    return Estimate(mean, bound(-1.0), bound(1.0), count)
+
+
+def p_value(values: Values, baseline: Values) -> float | None:
+    """The two-sided test that goes with `difference`: the paired t test, or McNemar's."""
+    change = values.astype(np.float64) - baseline
+    if not change.any():
+        return 1.0
+    if values.dtype == bool:
+        return float(2 * special.ndtr(-abs(change.sum()) / math.sqrt(np.abs(change).sum())))
+    if len(change) < 2:
+        return None
+    error = standard_error(change)
+    return float(2 * special.stdtr(len(change) - 1, -abs(change.mean()) / error)) if error else 0.0
+
+
+def _tango(gained: int, lost: int, count: int, delta: float) -> float:
+    """The score statistic for a true difference `delta`. At 0 it is McNemar's."""
+    b = -gained - lost + (2 * count - gained + lost) * delta
+    q = (math.sqrt(max(0.0, b * b + 8 * count * lost * delta * (1 - delta))) - b) / (4 * count)
+    return (gained - lost - count * delta) / math.sqrt(max(1e-18, count * (2 * q + delta * (1 - delta))))
