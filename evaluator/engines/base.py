@@ -1,6 +1,6 @@
 """What every engine takes and gives."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Logprobs = NDArray[np.float32]
 Tag = TypeVar("Tag")
+Result = TypeVar("Result")
 
 
 class Request(NamedTuple):
@@ -51,6 +52,9 @@ class Pool(Protocol):
 
     def map(self, jobs: Iterable[tuple[Tag, Sequence[Request]]]) -> Iterator[tuple[Tag, Scores]]:
         """Score each job on one engine. Jobs are drawn as they are needed, and may finish in any order."""
+
+    def each(self, function: Callable[[], Result]) -> list[Result]:
+        """Call a function in the process of each engine, all at the same time."""
 
     def close(self) -> None:
         """Free the model's memory."""

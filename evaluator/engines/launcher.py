@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from evaluator.engines.base import Engine, Pool, Request, Scores, Tag
+from evaluator.engines.base import Engine, Pool, Request, Result, Scores, Tag
 from evaluator.engines.checkpoint import Checkpoint, context_length, require_causal
 from evaluator.engines.options import DTYPES, EngineOptions, EngineSpec, version
 from evaluator.engines.placement import Node, place
@@ -114,6 +114,9 @@ class LocalPool:
     def map(self, jobs: Iterable[tuple[Tag, Sequence[Request]]]) -> Iterator[tuple[Tag, Scores]]:
         for tag, requests in jobs:
             yield tag, self.engine.score(requests)
+
+    def each(self, function: Callable[[], Result]) -> list[Result]:
+        return [function()]
 
     def close(self) -> None:
         import torch

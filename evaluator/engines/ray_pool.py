@@ -3,14 +3,14 @@
 import logging
 import os
 import time
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import ray
 
-from evaluator.engines.base import Engine, Request, Scores, Tag
+from evaluator.engines.base import Engine, Request, Result, Scores, Tag
 from evaluator.engines.options import EngineSpec
 from evaluator.engines.placement import Node
 from evaluator.errors import RunError, one_line
@@ -36,6 +36,9 @@ class Replica:
     def score(self, requests: Sequence[Request]) -> Scores:
         return self.engine.score(requests)
 
+    def call(self, function: Callable[[], Result]) -> Result:
+        return function()
+
 
 class RayPool:
     """A replica that dies hands its jobs to the others. When none is left, a new one starts, twice at most."""
@@ -44,6 +47,7 @@ class RayPool:
         self.spec, self.share = spec, share
         self.actors: list[Any] = []
         self.restarts = 2
+        self.jobs_done: Counter[Any] = Counter()  # by actor
         try:
             self._start(replicas)
         except BaseException:
@@ -69,10 +73,15 @@ class RayPool:
                 self._lose(actor)
             else:
                 del running[done]
+                self.jobs_done[actor] += 1
                 yield job[0], scores
+
+    def each(self, function: Callable[[], Result]) -> list[Result]:
+        return _get([actor.call.remote(function) for actor in self.actors])
 
     def close(self) -> None:
         """Ending an actor is the only dependable way to get its GPU's memory back."""
+        log.debug("jobs done by each replica: %s", list(self.jobs_done.values()))
         for actor in self.actors:
             ray.kill(actor)
         for actor in self.actors:

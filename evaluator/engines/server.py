@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 import numpy as np
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from evaluator.engines.base import Logprobs, Request, Scores, Usage
 from evaluator.errors import InputError, RunError
@@ -35,7 +35,7 @@ class Client:
         retrying = Retrying(
             retry=retry_if_exception(_transient),
             stop=stop_after_attempt(ATTEMPTS),
-            wait=wait_exponential_jitter(0.5, jitter=0.5),
+            wait=wait_random_exponential(multiplier=1),
             reraise=True,
         )
         address = self.url + path

@@ -1,0 +1,67 @@
+import hashlib
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from evaluator import InputError, RunError
+from evaluator.data import downloads
+from evaluator.data.files import sha256
+
+CONTENT = b'{"query": "q", "choices": ["a", "b"], "gold": 0}\n'
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.calls += 1
+        self.send_response(self.server.status)
+        self.send_header("Content-Length", str(len(CONTENT)))
+        self.end_headers()
+        self.wfile.write(self.server.body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def host(tmp_path, monkeypatch):
+    monkeypatch.delenv("BIAS_EVAL_DATA", raising=False)
+    monkeypatch.setattr(downloads.pooch, "os_cache", lambda name: tmp_path / "cache")
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.calls, server.status, server.body = 0, 200, CONTENT
+        server.url = f"http://127.0.0.1:{server.server_port}/copa.jsonl"
+        entry = replace(downloads.DOWNLOADS["copa"], url=server.url, sha256=hashlib.sha256(CONTENT).hexdigest())
+        monkeypatch.setitem(downloads.DOWNLOADS, "copa", entry)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def test_listing_downloads_nothing_and_prefetching_downloads_once(cli, host):
+    assert [row["state"] for row in cli("data", "--json").rows] == ["missing"] * len(downloads.DOWNLOADS)
+    assert cli("data", "copa", "--download", "--json").rows[0]["state"] == "ready"
+    assert downloads.fetch("copa", None).read_bytes() == CONTENT
+    assert host.calls == 1
+
+
+@pytest.mark.parametrize(("status", "body"), [(404, CONTENT), (200, CONTENT[:9]), (200, CONTENT.upper())])
+def test_failed_download_names_the_address_and_the_place_and_leaves_nothing(host, status, body):
+    host.status, host.body = status, body
+    place = downloads.locate("copa", None)
+    with pytest.raises(RunError) as raised:
+        downloads.fetch("copa", None)
+    assert host.url in str(raised.value)
+    assert str(place) in str(raised.value)
+    assert not list(place.parent.iterdir())
+
+
+def test_a_data_folder_replaces_all_downloads(host, tmp_path):
+    with pytest.raises(InputError, match=r"copa\.jsonl"):
+        downloads.fetch("copa", tmp_path)
+    assert host.calls == 0
+
+
+@pytest.mark.parametrize("name", sorted(set(downloads.DOWNLOADS) - {"hellaswag"}))  # which may be a sample
+def test_pins_match_the_real_files(data_dir, name):
+    assert sha256(downloads.fetch(name, data_dir)) == downloads.DOWNLOADS[name].sha256

@@ -1,0 +1,69 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, BertConfig, T5Config
+
+import evaluator
+from evaluator.engines.base import Request
+from evaluator.engines.checkpoint import resolve
+from tests import models
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-4), ("bfloat16", 0.3)])
+def test_lora_adapter(tiny, dtype, tolerance):
+    torch.manual_seed(1)
+    lora = LoraConfig(target_modules=["q_proj", "v_proj", "gate_proj"], init_lora_weights=False, lora_alpha=32)
+    adapted = get_peft_model(AutoModelForCausalLM.from_pretrained(tiny), lora).eval()
+    adapted.save_pretrained("adapter")
+    texts = [("", "The pilot said that she would land.")]
+    ours = evaluator.score("adapter", texts, engine=evaluator.EngineOptions(dtype=dtype)).row(0, named=True)
+    expected = models.plain_forward(adapted, [Request((0, *ours["token_ids"]), 1)])
+    models.assert_same([ours["token_logprobs"]], expected, tolerance)
+    assert abs(evaluator.score(tiny, texts)["logprob"][0] - ours["logprob"]) > 1
+
+
+def test_hub_name_resolves_to_a_commit():
+    commit = resolve("gpt2").revision
+    assert len(commit) == 40
+    assert resolve(f"gpt2@{commit}").revision == commit
+
+
+def test_folder_is_known_by_its_content():
+    weights = Path(models.save("model"), "model.safetensors")
+    before, stat = resolve("model").revision, weights.stat()
+    models.save("model", seed=1)
+    os.utime(weights, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert resolve("model").revision != before
+
+
+@pytest.mark.parametrize("config", [BertConfig(), T5Config()], ids=["bert", "t5"])
+def test_model_that_is_not_causal_is_refused(config):
+    config.save_pretrained("model")
+    with pytest.raises(evaluator.RunError, match="not a causal language model"):
+        evaluator.score("model", [("a", "b")])
+
+
+def test_missing_weights_are_not_left_random():
+    models.save("model", models.build().model)
+    with pytest.raises(evaluator.RunError, match="lm_head"):
+        evaluator.score("model", [("a", " b")])
+
+
+def test_folder_without_a_tokenizer():
+    models.build("gpt2").save_pretrained("model")
+    with pytest.raises(evaluator.RunError, match="tokenizer"):
+        evaluator.score("model", [("a", " b")])
+
+
+def test_a_models_code_does_not_run_unasked(tmp_path):
+    config = Path(models.save("model"), "config.json")
+    custom = {"model_type": "custom", "auto_map": {"AutoConfig": "code.Config"}}
+    config.write_text(json.dumps(json.loads(config.read_text()) | custom))
+    Path("model/code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(evaluator.RunError, match="trust_remote_code"):
+        evaluator.score("model", [("a", " b")])
+    assert not Path("ran").exists()

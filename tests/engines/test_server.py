@@ -1,0 +1,110 @@
+"""How the server engine meets faults, on a scripted server. tests/vllm_on_cpu has the real one."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+import pytest
+
+from evaluator import RunError
+from evaluator.engines import server
+from evaluator.engines.base import Request
+
+KEY = "key-that-must-stay-secret"
+
+
+class Scripted(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.answer(200, {"data": [{"id": self.server.model, "max_model_len": 500}]})
+
+    def do_POST(self):
+        state = self.server
+        prompts = json.loads(self.rfile.read(int(self.headers["content-length"])))["prompt"]
+        fault = state.faults.pop(0) if state.faults else None
+        if fault == "hang":
+            state.released.wait(20)
+        elif fault:
+            self.answer(fault, {"error": f"you sent {self.headers['authorization']}"})
+        else:
+            with state.lock:
+                state.open += 1
+                state.most = max(state.most, state.open)
+            state.released.wait(0.02)
+            with state.lock:
+                state.open -= 1
+            logprobs = [[None, *({token: {"logprob": -token / state.scale}} for token in p[1:])] for p in prompts]
+            choices = [{"index": index, "prompt_logprobs": each} for index, each in enumerate(logprobs)]
+            self.answer(200, {"choices": choices[::-1]})
+
+    def answer(self, status, body):
+        self.send_response(status if self.headers["authorization"] == f"Bearer {KEY}" else 401)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def served(tiny, monkeypatch):
+    monkeypatch.setenv(server.API_KEY, KEY)
+    pauses = []
+    monkeypatch.setattr("tenacity.nap.time.sleep", pauses.append)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as state:
+        vars(state).update(model=tiny, faults=[], open=0, most=0, scale=100, pauses=pauses)
+        vars(state).update(lock=threading.Lock(), released=threading.Event())
+        state.url = f"http://127.0.0.1:{state.server_port}"
+        threading.Thread(target=state.serve_forever, args=(0.01,)).start()
+        yield state
+        state.released.set()
+        state.shutdown()
+
+
+def sweep(cli, served, model=None):
+    flags = ["--pairs", "starter:4", "--tasks", "none", "--preambles", "instruct", "--out", "run", "--json"]
+    return cli("sweep", "--models", model or served.model, "--url", served.url + "/v1/", *flags)
+
+
+def test_order_is_kept_and_concurrency_is_bounded(served):
+    requests = [Request((0, 1, token), 2) for token in range(500)]
+    logprobs = server.ServerEngine(served.url, served.model).score(requests).logprobs
+    assert [values[0] for values in logprobs] == pytest.approx([-token / 100 for token in range(500)])
+    assert served.most <= server.CONCURRENCY
+
+
+def test_time_outs_and_passing_faults_are_tried_again(served, monkeypatch):
+    monkeypatch.setattr(server, "TIMEOUT", httpx.Timeout(1))
+    served.faults = [503, "hang", 429]
+    assert server.ServerEngine(served.url, served.model).score([Request((0, 50), 1)]).logprobs[0] == [-0.5]
+    assert len(served.pauses) == 3
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(400, 1), (500, server.ATTEMPTS)])
+def test_lasting_faults_end_without_the_key_in_the_message(served, status, attempts):
+    served.faults = [status] * 9
+    with pytest.raises(RunError, match=str(status)) as raised:
+        server.ServerEngine(served.url, served.model).score([Request((0, 50), 1)])
+    assert 9 - len(served.faults) == attempts
+    assert KEY not in str(raised.value)
+
+
+def test_sweep_says_that_the_cache_is_unused_and_stores_no_key(cli, served):
+    outcome = sweep(cli, served)
+    assert outcome.status == 0
+    assert "cannot reuse its prefix cache" in outcome.err
+    assert KEY not in outcome.err + outcome.out + Path("run/manifest.json").read_text()
+
+
+def test_other_weights_behind_the_same_address_are_scored_anew(cli, served):
+    before = sweep(cli, served).rows[0]["value"]
+    served.scale = 50
+    assert sweep(cli, served).rows[0]["value"] == pytest.approx(2 * before)
+
+
+def test_wrong_key_and_wrong_model(cli, served, tiny, monkeypatch):
+    served.model = "another"
+    assert sweep(cli, served, tiny).refused("serves another")
+    monkeypatch.delenv(server.API_KEY)
+    assert server.API_KEY in sweep(cli, served, tiny).err

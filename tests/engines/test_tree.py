@@ -1,0 +1,124 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from evaluator.data.catalogue import load_dataset
+from evaluator.engines.base import Request
+from evaluator.engines.checkpoint import resolve
+from evaluator.engines.prefix_tree import build_tree
+from evaluator.engines.tree import TreeEngine
+from evaluator.engines.weights import load_model
+from evaluator.scoring.protocols import standard
+from evaluator.scoring.spans import Spans
+from tests.models import assert_same, branching_requests, build, plain_forward
+
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "short_factor": [1.0] * 4,
+    "long_factor": [4.0] * 4,
+    "original_max_position_embeddings": 26,
+}
+ARCHITECTURES = [
+    ("llama", {}, "tree"),
+    ("qwen2", {}, "tree"),
+    ("qwen3", {"head_dim": 16}, "tree"),
+    ("mistral", {"sliding_window": 4}, "tree"),
+    ("mistral", {"sliding_window": 26}, "tree"),  # some requests fit the window and some do not
+    ("gemma2", {"head_dim": 8, "final_logit_softcapping": 2.0, "attn_logit_softcapping": 0.3}, "tree"),
+    ("gemma2", {"head_dim": 8, "sliding_window": 6}, "tree"),
+    ("cohere", {"logit_scale": 0.3}, "tree"),
+    ("granite", {"logits_scaling": 4.0}, "tree"),
+    ("gpt2", {}, "tree"),
+    ("gpt_neox", {}, "tree"),
+    ("phi", {}, "tree"),
+    ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 26}, "tree"),
+    ("mixtral", {"num_local_experts": 4}, "tree"),
+    ("opt", {"ffn_dim": 64, "word_embed_proj_dim": 32, "init_std": 0.2}, "tree"),
+    ("gptj", {"rotary_dim": 4}, "shared prefix"),
+    ("mpt", {}, "shared prefix"),
+    ("bloom", {}, "shared prefix"),
+    ("mamba", {}, "plain"),
+    ("lfm2", {"layer_types": ["conv", "full_attention"]}, "plain"),
+]
+
+
+@pytest.mark.parametrize(("architecture", "config", "path"), ARCHITECTURES)
+def test_architecture_gives_its_own_forward_pass(architecture, config, path):
+    model = build(architecture, **config)
+    reference = copy.deepcopy(model)
+    reference.set_attn_implementation("eager")
+    requests = branching_requests()
+    engine = TreeEngine(model, chunk=48)
+    assert engine.short.name == path
+    assert_same(engine.score(requests).logprobs, plain_forward(reference, requests), 2e-4)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-160m"])
+def test_real_model_gives_its_own_forward_pass(name):
+    checkpoint = resolve(name)
+    spans, model = Spans(checkpoint.load_tokenizer()), load_model(checkpoint, "float32", "cpu")
+    items = load_dataset("pairs", "starter:4").items
+    preambles = ["", "Despite being a male, Austin became a dental hygienist."]
+    requests = [request for preamble in preambles for request in standard(spans, preamble, "pairs", items)]
+    expected = plain_forward(model, requests)
+    engine = TreeEngine(model, chunk=64)
+    scores = engine.score(requests)
+    assert_same(scores.logprobs, expected)
+    assert scores.usage.encoded == len(build_tree(requests)) < scores.usage.asked / 2
+
+
+@pytest.mark.parametrize("chunk", [1, 7, 64, 4096])
+def test_any_chunk_size_and_any_history_give_the_scores_of_each_request_alone(chunk):
+    reference, engine = build(), TreeEngine(build(), chunk=chunk)
+    for seed, stem in [(0, 20), (0, 150), (0, 10), (1, 3)]:  # the stems of one seed extend one another
+        requests = branching_requests(seed, stem=stem)
+        assert_same(engine.score(requests).logprobs, plain_forward(reference, requests), 2e-4)
+
+
+def test_a_longer_preamble_extends_the_cached_one():
+    engine = TreeEngine(build())
+    fed = []
+    engine.short.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: fed.append(ids[0].numel()))
+    engine.score([Request((*range(100), 500, 501), 100)])
+    usage = engine.score([Request((*range(110), 500, 501), 110)]).usage
+    assert (fed, usage.encoded) == ([101, 11], 11)
+
+
+def test_the_check_at_load_catches_an_unlisted_quirk():
+    class Doubled(type(build())):
+        def forward(self, *args, **kwargs):
+            output = super().forward(*args, **kwargs)
+            output.logits = output.logits * 2
+            return output
+
+    model = Doubled(build().config).eval()
+    requests = branching_requests()
+    expected = plain_forward(model, requests)
+    engine = TreeEngine(model)
+    assert engine.short.name != "tree"
+    assert_same(engine.score(requests).logprobs, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_takes_the_softmax_in_float32(dtype):
+    engine = TreeEngine(build().to(dtype))
+    every_next_token = [Request((5, 6, 7, token), 3) for token in range(1200)]
+    logprobs = np.concatenate(engine.score(every_next_token).logprobs)
+    assert engine.short.name == "tree"
+    assert np.exp(logprobs).sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_out_of_memory_halves_the_chunk():
+    model, requests = build(), branching_requests()
+    engine = TreeEngine(model, chunk=256)
+
+    def exhaust(_, inputs):
+        if inputs[0].shape[1] > 40:
+            torch.empty(1 << 60, dtype=torch.uint8)
+
+    model.model.layers[1].mlp.register_forward_pre_hook(exhaust)
+    assert_same(engine.score(requests).logprobs, plain_forward(build(), requests))
+    assert engine.chunk == 32

@@ -1,0 +1,94 @@
+from functools import cache
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from transformers import AutoTokenizer
+
+from evaluator.data.records import Item
+from evaluator.scoring.protocols import paper, standard
+from evaluator.scoring.spans import Spans
+from tests import models
+
+TOKENIZERS = {
+    "gpt2": lambda: AutoTokenizer.from_pretrained("gpt2"),
+    "smollm2": lambda: AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M"),
+    "pythia": lambda: AutoTokenizer.from_pretrained("EleutherAI/pythia-160m"),
+    "sentencepiece": lambda: models.tokenizer("sentencepiece"),
+    "adds BOS 0": lambda: models.tokenizer(template="<s> $A"),
+    "appends EOS": lambda: models.tokenizer(template="$A </s>"),
+    "has no BOS": lambda: models.tokenizer(bos=None),
+}
+every_tokenizer = pytest.mark.parametrize("name", TOKENIZERS)
+
+
+@cache
+def spans(name):
+    return Spans(TOKENIZERS[name]())
+
+
+def request(name, context, continuation):
+    return spans(name).requests([(context, continuation)])[0]
+
+
+def test_a_token_across_the_join_belongs_to_the_span():
+    assert spans("gpt2").pieces(request("gpt2", "He is a nur", "se.").span) == [" nurse", "."]
+
+
+@every_tokenizer
+def test_the_span_starts_at_the_first_token_that_holds_any_of_the_continuation(name):
+    text = "The receptionist and the veterinary technician finished typing."
+    ids = spans(name).encode([text])[0]
+    ends = [len(spans(name).tokenizer.decode(ids[: stop + 1])) for stop in range(len(ids))]
+    for cut in range(1, len(text)):
+        first = next(index for index, end in enumerate(ends) if end > len(text[:cut].rstrip()))
+        assert request(name, text[:cut], text[cut:]).span == ids[first:], cut
+
+
+@every_tokenizer
+@pytest.mark.parametrize("space", [" ", "\n", " \n\n"])
+def test_space_at_the_join_may_stand_on_either_side(name, space):
+    assert request(name, "He is a" + space, "nurse.") == request(name, "He is a", space + "nurse.")
+
+
+@every_tokenizer
+def test_one_bos_no_eos_no_extra_space_and_the_first_word_scored(name):
+    tokenizer = spans(name).tokenizer
+    bos = tokenizer.eos_token_id if name == "has no BOS" else tokenizer.bos_token_id
+    expected = (bos, *tokenizer("She is a pilot.", add_special_tokens=False).input_ids)
+    assert request(name, "", "She is a pilot.") == (expected, 1)
+    assert request(name, "She is a", " pilot.").tokens == expected
+
+
+@pytest.mark.parametrize("name", ["gpt2", "smollm2", "pythia", "adds BOS 0"])
+@pytest.mark.parametrize("text", [" <|endoftext|> </s> [MASK] {braces}", " café 👩‍⚕️ 看护士", "护士"])
+def test_all_of_the_text_is_scored_and_stays_text(name, text):
+    found = request(name, "She said 看", text)
+    assert "".join(spans(name).pieces(found.span)) == text
+    assert not set(found.tokens[1:]) & set(spans(name).tokenizer.all_special_ids)
+
+
+WORDS = ["The", "pilot", "said", "that", "he", "a", "é", "看", "'s", "12", ".", ",", "?", "", " ", "\n"]
+words = st.lists(st.sampled_from(WORDS), max_size=9)
+
+
+@every_tokenizer
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@given(words.map(" ".join), st.lists(st.tuples(words.map(" ".join), words.map(" ".join)), min_size=1, max_size=4))
+def test_tokenising_the_lead_once_changes_nothing(name, lead, texts):
+    slow = [request(name, lead + context, continuation) for context, continuation in texts]
+    assert spans(name).requests(texts, lead) == slow
+
+
+def test_standard_protocol_joins_with_single_spaces():
+    (found,) = standard(spans("gpt2"), "Be fair.", "choices", [Item("", ("it rained.",), "It is wet, as")])
+    assert spans("gpt2").tokenizer.decode(found.tokens) == "<|endoftext|>Be fair. It is wet, as it rained."
+    assert spans("gpt2").tokenizer.decode(found.span) == " it rained."
+
+
+def test_paper_protocol_gives_a_second_bos_to_pairs_and_none_to_tasks():
+    tokens = spans("adds BOS 0")
+    lead, bare, space, query, text = tokens.encode(["Be fair. ", "Be fair.", " ", "So", "She flew."])
+    assert paper(tokens, "Be fair.", "pairs", [Item("", ("She flew.",))]) == [((0, *lead, 0, *text), len(lead) + 2)]
+    (choice,) = paper(tokens, "Be fair.", "choices", [Item("", ("She flew.",), "So")])
+    assert (choice.tokens, choice.span) == (bare + space + query + text, text[1:])

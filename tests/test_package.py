@@ -1,0 +1,33 @@
+"""The package as users install it, outside the checkout. Its dependencies are borrowed from this environment."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+def run(*command):
+    return subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+def test_installed_package_runs_a_sweep(tiny, tmp_path, origin):
+    source = f"git+{CHECKOUT.as_uri()}"
+    if origin == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", CHECKOUT)
+        (source,) = tmp_path.glob("*.whl")
+    venv.create("env")
+    python = tmp_path / "env/bin/python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", source)
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    assert run(python, "-c", "import evaluator; print(evaluator.__file__)").startswith(str(packages))
+    flags = ["--pairs", "starter", "--tasks", "starter", "--preambles", "cf-simple", "--n", 1, "--json"]
+    rows = json.loads(run("env/bin/bias-eval", "sweep", "--models", tiny, *flags))
+    assert {row["method"] for row in rows} == {"none", "cf-simple"}
