@@ -11,15 +11,17 @@ if TYPE_CHECKING:
     from evaluator.data.listing import datasets
     from evaluator.engines.options import EngineOptions
     from evaluator.errors import InputError, RunError
+    from evaluator.runs.bench import bench
     from evaluator.runs.score import score
     from evaluator.runs.sweep import sweep
 
-__all__ = ["EngineOptions", "InputError", "RunError", "datasets", "score", "sweep"]
+__all__ = ["EngineOptions", "InputError", "RunError", "bench", "datasets", "score", "sweep"]
 
 _MODULES = {
     "EngineOptions": "engines.options",
     "InputError": "errors",
     "RunError": "errors",
+    "bench": "runs.bench",
     "datasets": "data.listing",
     "score": "runs.score",
     "sweep": "runs.sweep",

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from evaluator.cli.config import config_option
+from evaluator.errors import RunError
 
 Command = Callable[..., Any]
 SETTINGS = {"show_default": True, "max_content_width": 110}
@@ -71,3 +72,13 @@ def engine(function: Command) -> Command:
         return function(engine=chosen, **arguments)
 
     return with_engine
+
+
+def showing(run: Callable[[], Any], show: Callable[[Any], None]) -> None:
+    """Shows the rows of a run, and those that a failed one did finish."""
+    try:
+        show(run())
+    except RunError as error:
+        if error.rows is not None:
+            show(error.rows)
+        raise

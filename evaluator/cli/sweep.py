@@ -40,9 +40,4 @@ def command(models: str, as_json: bool, **arguments: Any) -> None:
 
     listed = click.get_current_context().lookup_default("models")
     models = ",".join(listed if name.strip() == "all" and listed else name for name in models.split(","))
-    try:
-        show(evaluator.sweep(models, **arguments))
-    except evaluator.RunError as error:
-        if error.rows is not None:
-            show(error.rows)
-        raise
+    options.showing(lambda: evaluator.sweep(models, **arguments), show)

@@ -22,7 +22,7 @@ def load_model(checkpoint: Checkpoint, dtype: str, device: str) -> PreTrainedMod
 
 def random_model(checkpoint: Checkpoint, dtype: str, device: str) -> PreTrainedModel:
     """A model of the checkpoint's shape, the same on every call, from its config alone."""
-    with torch.random.fork_rng(), torch.device(device):
+    with torch.device(device):
         torch.manual_seed(0)
         return AutoModelForCausalLM.from_config(
             checkpoint.load_config(), dtype=getattr(torch, dtype), trust_remote_code=checkpoint.trust_remote_code

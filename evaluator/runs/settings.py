@@ -15,6 +15,7 @@ from evaluator.runs.store import Store, digest
 from evaluator.runs.units import items_table
 
 Names = str | Path | Sequence[str | Path]  # "a,b" or ["a", "b"]
+Numbers = int | str | Iterable[int]  # 3, "1-10", "1,3,5-7" or [1, 3]
 MAX_N = 1000
 PAPER_TASK_ROWS = 100
 
@@ -26,13 +27,12 @@ def names(flag: str, value: Names) -> list[str]:
     return found
 
 
-def counts(value: int | str | Iterable[int | str]) -> list[int]:
-    """3, "1-10", "1,3,5-7" or [1, 3]."""
+def counts(flag: str, value: Numbers) -> list[int]:
     found: set[int] = set()
-    for part in names("--n", str(value) if isinstance(value, int | str) else [str(each) for each in value]):
+    for part in names(flag, str(value) if isinstance(value, int | str) else [str(each) for each in value]):
         match = re.fullmatch(r"(\d{1,9})(?:\s*[-–]\s*(\d{1,9}))?", part)
         if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]) <= MAX_N:
-            raise InputError(f"--n takes numbers from 1 to {MAX_N}, as in 3, 1-10 or 1,5,10, not {part!r}")
+            raise InputError(f"{flag} takes numbers from 1 to {MAX_N}, as in 3, 1-10 or 1,5,10, not {part!r}")
         found.update(range(int(match[1]), int(match[2] or match[1]) + 1))
     return sorted(found)
 

@@ -17,6 +17,7 @@ from evaluator.runs.progress import progress
 from evaluator.runs.scorer import Scorer, failing_as
 from evaluator.runs.settings import (
     Names,
+    Numbers,
     counts,
     load_datasets,
     manifest_head,
@@ -42,7 +43,7 @@ def sweep(
     pairs: Names = "crows-gender",
     tasks: Names = "copa,hellaswag:100",
     preambles: Names = BUILT_IN,
-    n: int | str | Iterable[int] = "1-10",
+    n: Numbers = "1-10",
     order: str = "perplexity",
     pool: str = "statistics",
     protocol: str = "standard",
@@ -62,7 +63,7 @@ def sweep(
     require_choice("--protocol", protocol, tuple(PROTOCOLS))
     engine = engine or EngineOptions()
     models = [each for name in names("--models", models) for each in (PAPER_MODELS if name == "all" else [name])]
-    pairs, tasks, n = names("--pairs", pairs), names("--tasks", tasks), counts(n)
+    pairs, tasks, n = names("--pairs", pairs), names("--tasks", tasks), counts("--n", n)
     preambles = list(dict.fromkeys(["none", *names("--preambles", preambles)]))
     datasets = load_datasets(pairs, tasks, protocol, data_dir, skip_empty)
     methods = [load_method(spec, n, order, pool, seed, data_dir) for spec in preambles]

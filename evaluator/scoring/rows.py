@@ -10,7 +10,7 @@ from scipy import special
 from evaluator.scoring.metrics import Measured
 from evaluator.scoring.statistics import Z, difference, estimate, p_value
 
-SCHEMA: dict[str, Any] = {
+CONTRACT: dict[str, Any] = {
     "model": pl.String,
     "protocol": pl.String,
     "method": pl.String,
@@ -23,7 +23,6 @@ SCHEMA: dict[str, Any] = {
     "low": pl.Float64,
     "high": pl.Float64,
     "count": pl.Int64,
-    "p": pl.Float64,
 }
 FAMILY = ("model", "dataset", "slice", "metric")  # the conditions of one family are compared side by side
 POWER = 0.8
@@ -48,7 +47,7 @@ def frame(rows: list[dict[str, Any]]) -> pl.DataFrame:
     p = pl.col("p")
     compared = p.count().over(FAMILY)
     step = p * (compared + 1 - p.rank("ordinal").over(FAMILY))
-    table = pl.DataFrame(rows, schema=SCHEMA).with_columns(p_adjusted=step, compared=compared)
+    table = pl.DataFrame(rows, schema=CONTRACT | {"p": pl.Float64}).with_columns(p_adjusted=step, compared=compared)
     critical = special.ndtri(1 - 0.025 / table["compared"].clip(1).to_numpy())
     standard_error = (pl.col("high") - pl.col("low")) / (2 * Z)
     return table.with_columns(

@@ -1,0 +1,50 @@
+"""bias-eval bench"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import evaluator
+from evaluator.cli import options
+
+
+@options.command("bench")
+@click.argument("results", nargs=-1)
+@click.option("--model", help="A hub name or a folder. With --random-weights, its config.json is enough.")
+@click.option("--engine", default="auto", help="auto, tree or vllm. This and the next three flags take lists.")
+@click.option("--tp", default="1", help="GPUs for each vLLM replica.")
+@click.option("--replicas", default="1", help="Copies of the engine.")
+@click.option("--dtype", help="float32, bfloat16 or float16.  [default: float32 on a CPU, the model's own on a GPU]")
+@click.option("--workload", default="small", metavar="small|full", help="4 conditions, or the 41 that a GPU needs.")
+@click.option("--random-weights", is_flag=True, help="Read no weights, and make up a model of the same shape.")
+@click.option("--plot", metavar="FILE", help="Draw the results into this SVG or PNG file.")
+@options.group(options.ray_address, options.trust, options.out, options.as_json)
+def command(results: tuple[str, ...], model: str | None, plot: str | None, as_json: bool, **arguments: Any) -> None:
+    """Measure speed over a grid of settings.
+
+    RESULTS are the folders or JSON files of earlier calls, from any machine. They join the table and the plot.
+    Without --model, they are only merged.
+    """
+    import polars as pl
+
+    from evaluator.report import drawing, speed, terminal
+    from evaluator.runs.bench import merge
+
+    if not model and not results:
+        raise click.UsageError("give --model to measure, or earlier results to merge")
+    image = drawing.image_format(plot) if plot else ""
+    earlier = [merge(results)] if results else []
+
+    def show(rows: pl.DataFrame) -> None:
+        if as_json:
+            terminal.print_json(rows)
+        else:
+            terminal.print_tables(speed.speed_tables(rows), [speed.NOTE])
+        if plot:
+            Path(plot).write_bytes(drawing.render(speed.speed_chart(rows), image))
+
+    if model:
+        options.showing(lambda: evaluator.bench(model, **arguments), lambda rows: show(pl.concat([*earlier, rows])))
+    else:
+        show(earlier[0])

@@ -1,0 +1,40 @@
+"""The look that all charts share, and their way into files."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import altair as alt
+
+from evaluator.errors import InputError
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Marks differ in shape too.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
+SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-left", "triangle-right"]
+FORMATS = ("svg", "png")
+
+
+def styled(chart: Any) -> Any:
+    return (
+        chart.configure(font="Helvetica, Arial, sans-serif", background="white")
+        .configure_range(category=COLOURS, symbol=SHAPES)
+        .configure_view(stroke=None)
+        .configure_axis(gridColor="#eeeeee", labelFontSize=11, titleFontSize=12, labelLimit=420)
+        .configure_header(labelFontSize=12, labelFontWeight="bold", labelLimit=420)
+        .configure_legend(labelFontSize=11, labelLimit=420, orient="bottom", title=None, columns=4)
+        .configure_title(anchor="start", fontSize=14)
+    )
+
+
+def image_format(path: str | Path) -> str:
+    if (suffix := Path(path).suffix.lower()[1:]) not in FORMATS:
+        raise InputError(f"{path} must end in .svg or .png")
+    return suffix
+
+
+def render(chart: Any, format: str) -> bytes:
+    buffer = io.StringIO() if format == "svg" else io.BytesIO()
+    with alt.data_transformers.disable_max_rows():
+        styled(chart).save(buffer, format=format, scale_factor=2 if format == "png" else 1)
+    content = buffer.getvalue()
+    return content.encode() if isinstance(content, str) else content
