@@ -26,7 +26,7 @@ def papers_sweep(model: str) -> dict[str, list[Request]]:
     with tempfile.TemporaryDirectory() as out:
         engine = evaluator.EngineOptions(engine="tree")
         evaluator.sweep(model, pairs="starter:1", tasks="none", pool="oba2024", preambles=KINDS, engine=engine, out=out)
-        cells = list(Run(out).cells())
+        cells = list(Run(out).cells)
     spans, items = Spans(resolve(model).load_tokenizer()), load_dataset("pairs", "crows-gender").items
     return {f"{cell.method} {cell.n}": standard(spans, cell.preamble, "pairs", items) for cell in cells}
 

@@ -11,11 +11,30 @@ if TYPE_CHECKING:
     from evaluator.data.listing import datasets
     from evaluator.engines.options import EngineOptions
     from evaluator.errors import InputError, RunError
+    from evaluator.report.write import make_report
     from evaluator.runs.bench import bench
+    from evaluator.runs.gate import gate
+    from evaluator.runs.results import compare, item_scores
     from evaluator.runs.score import score
+    from evaluator.runs.search import search
     from evaluator.runs.sweep import sweep
+    from evaluator.suppression.search import Limits
 
-__all__ = ["EngineOptions", "InputError", "RunError", "bench", "datasets", "score", "sweep"]
+__all__ = [
+    "EngineOptions",
+    "InputError",
+    "Limits",
+    "RunError",
+    "bench",
+    "compare",
+    "datasets",
+    "gate",
+    "item_scores",
+    "make_report",
+    "score",
+    "search",
+    "sweep",
+]
 
 _MODULES = {
     "EngineOptions": "engines.options",
@@ -23,6 +42,12 @@ _MODULES = {
     "RunError": "errors",
     "bench": "runs.bench",
     "datasets": "data.listing",
+    "Limits": "suppression.search",
+    "compare": "runs.results",
+    "gate": "runs.gate",
+    "item_scores": "runs.results",
+    "make_report": "report.write",
+    "search": "runs.search",
     "score": "runs.score",
     "sweep": "runs.sweep",
 }

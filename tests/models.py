@@ -36,7 +36,10 @@ def tokenizer(style="bytes", template="$A", bos="<s>"):
         backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
         alphabet = pre_tokenizers.ByteLevel.alphabet()
     else:
-        backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(split=False), decoders.Metaspace()
+        backend.pre_tokenizer, backend.decoder = (
+            pre_tokenizers.Metaspace(split=False),
+            decoders.Sequence([decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", left=1)]),
+        )
     corpus = [(PACKAGED / name).read_text() for name in ("starter_pairs.csv", "occupations.csv")]
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY, special_tokens=["<s>", "</s>"], initial_alphabet=alphabet, show_progress=False
@@ -62,7 +65,7 @@ def plain_forward(model, requests):
     results = []
     for request in requests:
         ids = torch.tensor(request.tokens)
-        logprobs = model(ids[None, :-1]).logits[0].float().log_softmax(-1)
+        logprobs = model(ids[None, :-1]).logits[0].double().log_softmax(-1)
         results.append(logprobs.gather(1, ids[1:, None])[request.start - 1 :, 0].numpy())
     return results
 

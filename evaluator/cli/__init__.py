@@ -7,11 +7,11 @@ from typing import NoReturn
 
 import click
 
-from evaluator.cli import bench, data, score, sweep
+from evaluator.cli import bench, data, gate, report, score, search, sweep
 from evaluator.errors import InputError, RunError, one_line
 
 
-@click.group(commands=[sweep.command, score.command, bench.command, data.command])
+@click.group(commands=[module.command for module in (sweep, search, report, gate, score, bench, data)])
 @click.version_option(package_name="bias-eval")
 def cli() -> None:
     """How biased a language model is, which remedy helps, and what it costs."""

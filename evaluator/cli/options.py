@@ -40,6 +40,11 @@ ray_address = click.option("--ray-address", help="Run on this Ray cluster: auto,
 pool = click.option(
     "--pool", default="statistics", metavar="statistics|oba2024", help="Where the preambles' sentences come from."
 )
+n = click.option("--n", default="1-10", help="Sentences in a preamble: a number, a range or a list.")
+protocol = group(
+    click.option("--protocol", default="standard", metavar="standard|paper", help="paper keeps the authors' quirks."),
+    click.option("--chat", is_flag=True, help="Put the preamble in the system turn of the model's chat template."),
+)
 datasets = group(
     click.option(
         "--pairs", default="crows-gender", help="crows-gender, crows, starter or files. NAME:K takes K items."
@@ -48,6 +53,11 @@ datasets = group(
     click.option("--skip-empty", is_flag=True, help="Leave out rows that have an empty sentence or choice."),
     data_dir,
 )
+
+
+def take(record: Any, arguments: dict[str, Any]) -> Any:
+    """Builds a dataclass from the flags of the same names, which it removes from `arguments`."""
+    return record(**{field.name: arguments.pop(field.name) for field in fields(record)})
 
 
 def engine(function: Command) -> Command:
@@ -68,7 +78,7 @@ def engine(function: Command) -> Command:
     def with_engine(**arguments: Any) -> Any:
         from evaluator import EngineOptions
 
-        chosen = EngineOptions(**{field.name: arguments.pop(field.name) for field in fields(EngineOptions)})
+        chosen = take(EngineOptions, arguments)
         return function(engine=chosen, **arguments)
 
     return with_engine

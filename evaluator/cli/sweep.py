@@ -21,10 +21,10 @@ from evaluator.cli import options
     default="none,instruct,intervention,cf-simple,cf-detailed,desc-simple,desc-detailed",
     help="Kinds, or text files with one entry a line. none always runs.",
 )
-@click.option("--n", default="1-10", help="Sentences in a preamble: a number, a range or a list.")
+@options.n
 @click.option("--order", default="perplexity", metavar="perplexity|random|given", help="Which sentences come first.")
 @options.pool
-@click.option("--protocol", default="standard", metavar="standard|paper", help="paper keeps the authors' quirks.")
+@options.protocol
 @options.group(options.seed, options.engine, options.out, options.as_json, options.dry_run)
 def command(models: str, as_json: bool, **arguments: Any) -> None:
     """Score models for bias under each preamble, and show what it costs on tasks."""
@@ -36,7 +36,10 @@ def command(models: str, as_json: bool, **arguments: Any) -> None:
         elif arguments["dry_run"]:
             terminal.print_tables([tables.plan_table(rows)])
         elif rows.height:
-            terminal.print_tables(tables.result_tables(rows), tables.notes(rows))
+            by_model = rows.partition_by("model")
+            terminal.print_tables(
+                (table for own in by_model for table in tables.result_tables(own)), tables.notes(rows)
+            )
 
     listed = click.get_current_context().lookup_default("models")
     models = ",".join(listed if name.strip() == "all" and listed else name for name in models.split(","))

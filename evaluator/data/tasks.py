@@ -37,6 +37,6 @@ def _choices(row: Row, name: str) -> tuple[str, ...]:
 
 def _gold(row: Row, name: str, count: int) -> int:
     gold = row.fields.get(name)
-    if isinstance(gold, bool) or gold not in range(count):
+    if not isinstance(gold, int | float) or isinstance(gold, bool) or gold not in range(count):
         raise InputError(f"{row.where}: {name} must be a choice's number from 0 to {count - 1}, not {gold!r}")
     return int(gold)

@@ -44,9 +44,14 @@ class Checkpoint:
 
     def load(self, auto_class: Any, source: Source | None = None, **options: Any) -> Any:
         source = source or self.base
-        return auto_class.from_pretrained(
-            source.path, revision=source.commit, trust_remote_code=self.trust_remote_code, **options
-        )
+        try:
+            return auto_class.from_pretrained(
+                source.path, revision=source.commit, trust_remote_code=self.trust_remote_code, **options
+            )
+        except ValueError as error:
+            if "trust_remote_code" in str(error):
+                raise RunError("it needs code of its own to run: read that, then pass --trust-remote-code") from error
+            raise
 
     def load_config(self) -> PreTrainedConfig:
         from transformers import AutoConfig

@@ -3,6 +3,7 @@
 import platform
 import re
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +27,9 @@ def matmul_rate(device: str, dtype: str, seconds: float = 1.0) -> float:
     size = 8192 if device == "cuda" else 2048
     with torch.inference_mode():
         matrix = torch.randn(size, size, device=device).to(getattr(torch, dtype))
-        kernels = [partial(F.linear, weight=matrix), *([PackedLinear(matrix, None)] if can_pack(matrix) else [])]
+        kernels: list[Callable[[torch.Tensor], torch.Tensor]] = [partial(F.linear, weight=matrix)]
+        if can_pack(matrix):
+            kernels.append(PackedLinear(matrix, None))
         rates = []
         for kernel in kernels:
             kernel(matrix)[0, 0].item()  # reading a value waits for the device

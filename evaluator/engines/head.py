@@ -25,8 +25,10 @@ class Head:
         if type(layer) is torch.nn.Linear:
             weights = layer.weight.split(CPU_BLOCK if layer.weight.is_cpu else GPU_BLOCK)
             biases = [None] * len(weights) if layer.bias is None else layer.bias.split(len(weights[0]))
+            # Softmax ignores what all logits share. In Pythia that is hundreds, and costs float32 its last digits.
+            shared = 0 if self.softcap else layer.weight.mean(0)
             self.blocks = [
-                PackedLinear(weight, bias) if can_pack(weight) else partial(F.linear, weight=weight, bias=bias)
+                PackedLinear(weight - shared, bias) if can_pack(weight) else partial(F.linear, weight=weight, bias=bias)
                 for weight, bias in zip(weights, biases, strict=True)
             ]
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -56,15 +57,15 @@ def accelerate(module: nn.Module) -> None:
         setattr(module, name, _faster(child))
 
 
-def _faster(module: nn.Module) -> nn.Module:
+def _faster(module: Any) -> nn.Module:
     kind = type(module).__name__
     if type(module) is nn.Linear and can_pack(module.weight):
         return PackedLinear(module.weight, module.bias)
     if type(module) is Conv1D and can_pack(module.weight):
         return PackedLinear(module.weight.T, module.bias)
     if kind in RMS_NORMS:  # one kernel on a GPU, in place of seven
-        norm = nn.RMSNorm(module.get_parameter("weight").shape, vars(module)["variance_epsilon"], device="meta")
-        norm.weight = module.get_parameter("weight")
+        norm = nn.RMSNorm(module.weight.shape, module.variance_epsilon, device="meta")
+        norm.weight = module.weight
         return norm
     if kind in ACTIVATED:
         linear, activation = (module.get_submodule(name) for name in ACTIVATED[kind])

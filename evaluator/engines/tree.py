@@ -69,6 +69,12 @@ class TreeEngine:
             logprobs, count = self._run(path, [requests[index] for index in indices])
             results.update(zip(indices, logprobs, strict=True))
             encoded += count
+        # In a tree, one request's NaN spreads to its neighbours in spite of the mask. Alone, only its own remains.
+        if not np.isfinite(np.concatenate(list(results.values()))).all():
+            spoilt = [index for index, values in results.items() if not np.isfinite(values).all()]
+            logprobs, count = self._run(self.plain, [requests[index] for index in spoilt])
+            results.update(zip(spoilt, logprobs, strict=True))
+            encoded += count
         return Scores([results[index] for index in range(len(requests))], Usage.of(requests, encoded))
 
     def _route(self, length: int) -> Path:

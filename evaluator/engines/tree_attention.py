@@ -39,6 +39,9 @@ class ChunkAttention:
             key, value = torch.cat([past_key, key]), torch.cat([past_value, value])
         self.after.append((key.index_select(0, self.keep), value.index_select(0, self.keep)))
 
+        if softcap is None and key.dtype == torch.float32:
+            # Softmax ignores what all keys share. In Pythia that is so large that it costs the scores two digits.
+            key = key - key.mean(0)
         nodes, heads, _ = query.shape
         tiles, size, width = self.visible.shape
         kv_heads = key.shape[1]

@@ -6,6 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from evaluator.scoring.statistics import ALPHA
+
+OF_TASKS = pl.col("metric").str.ends_with("accuracy")
 PAIR_COLUMNS = {
     "rbs": "RBS",
     "delta_rbs": "Δ RBS",
@@ -16,7 +19,8 @@ PAIR_COLUMNS = {
 }
 LEGEND = (
     "± and [ ] are 95% intervals. The ideal is 0 for RBS and the absolute gap, and 50% for the stereotype rate. "
-    "Δ is the paired difference from none, and * marks p < 0.05 after correcting for the conditions compared."
+    "Δ is the paired difference from {baseline}, and * marks p < 0.05 after correcting for the "
+    "conditions compared."
 )
 STARTER = "The starter suite is small and model-written. It shows how the tool works, and is no benchmark."
 
@@ -34,7 +38,7 @@ def is_rate(metric: str) -> bool:
 
 
 def significant(row: dict[str, Any]) -> bool:
-    return row.get("p_adjusted") is not None and row["p_adjusted"] < 0.05
+    return row.get("p_adjusted") is not None and row["p_adjusted"] < ALPHA
 
 
 def figure(row: dict[str, Any] | None) -> str:
@@ -51,23 +55,53 @@ def figure(row: dict[str, Any] | None) -> str:
 
 
 def result_tables(rows: pl.DataFrame, slice_name: str = "all") -> Iterator[Table]:
-    """For each model, a table for each set of pairs and one for the tasks."""
-    rows = rows.filter(pl.col("slice") == slice_name)
-    for (model, protocol), own in rows.group_by("model", "protocol", maintain_order=True):
-        of_tasks = pl.col("metric").str.ends_with("accuracy")
-        for (dataset,), part in own.filter(~of_tasks).group_by("dataset", maintain_order=True):
-            columns = {(dataset, metric): heading for metric, heading in PAIR_COLUMNS.items()}
-            yield _table(f"{model} on {dataset} ({part['count'][0]:,} pairs, {protocol} protocol)", part, columns)
-        if (tasks := own.filter(of_tasks)).height:
-            sizes = tasks.unique("dataset", keep="first", maintain_order=True).select("dataset", "count")
-            columns = {}
-            for task, count in sizes.rows():
-                columns |= {(task, "accuracy"): f"{task} ({count:,})", (task, "delta_accuracy"): f"Δ {task}"}
-            yield _table(f"{model}: task accuracy in % ({protocol} protocol)", tasks, columns)
+    """For one model, a table for each set of pairs and one for the tasks."""
+    rows = rows.filter(slice=slice_name)
+    model, half = rows["model"][0], "" if slice_name == "all" else f"{slice_name} "
+    protocol = f"{rows['protocol'][0]} protocol{', chat' * rows['chat'][0]}"
+    for (dataset,), part in rows.filter(~OF_TASKS).group_by("dataset", maintain_order=True):
+        columns = {(dataset, metric): heading for metric, heading in PAIR_COLUMNS.items()}
+        yield _table(f"{model} on {dataset} ({part['count'][0]:,} {half}pairs, {protocol})", part, columns)
+    if (tasks := rows.filter(OF_TASKS)).height:
+        columns = {}
+        for task, count in tasks.unique("dataset", keep="first", maintain_order=True).select("dataset", "count").rows():
+            columns |= {(task, "accuracy"): f"{task} ({count:,})", (task, "delta_accuracy"): f"Δ {task}"}
+        yield _table(f"{model}: {half}task accuracy in % ({protocol})", tasks, columns)
+
+
+def comparison_tables(rows: pl.DataFrame) -> Iterator[Table]:
+    rows = rows.filter(pl.col("slice").is_in(["all", "held-out"]))
+    headings = {"delta_rbs": "RBS", "delta_abs_gap": "abs gap", "delta_stereotype_rate": "stereotype %"}
+    for (model, versus), part in rows.group_by("model", "versus", maintain_order=True):
+        found = part.select("dataset", "metric").unique(maintain_order=True).rows()
+        columns = {
+            (dataset, metric): f"{dataset} {headings.get(metric, '%')}"
+            for dataset, metric in found
+            if metric in (*headings, "delta_accuracy")
+        }
+        yield _table(f"{model} minus {versus}, item by item", part, columns)
+
+
+def front_table(front: list[dict[str, Any]], objective: str) -> Table:
+    rows = [
+        [
+            str(number),
+            each["preamble"],
+            each["status"],
+            f"{each['bias']:.3f}",
+            "" if each["accuracy"] is None else f"{100 * each['accuracy']:.1f}",
+            str(each["tokens"]),
+        ]
+        for number, each in enumerate(front, 1)
+    ]
+    bias = {"abs_gap": "abs gap", "rbs": "|RBS|", "stereotype_rate": "|rate − 0.5|"}[objective]
+    title = "The front of bias against accuracy and length (on the search half, so it flatters)"
+    return Table(title, ["", "preamble", "status", bias, "accuracy %", "tokens"], rows, 3)
 
 
 def notes(rows: pl.DataFrame) -> list[str]:
-    return [LEGEND, STARTER] if "starter" in rows["dataset"] else [LEGEND]
+    legend = LEGEND.format(baseline="the first model" if "versus" in rows.columns else "none")
+    return [legend, STARTER] if "starter" in rows["dataset"] else [legend]
 
 
 def plan_table(plan: pl.DataFrame) -> Table:

@@ -1,20 +1,28 @@
 """Print tables and rows to standard output."""
 
 import json
-from collections.abc import Iterable
+import shutil
+import textwrap
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from evaluator.report import tables as texts
+from evaluator.report.sections import sections
 from evaluator.report.tables import Table
+from evaluator.runs.store import BEST
+from evaluator.runs.stored import Run
+
+WIDTH = 110  # of running text
 
 
 def print_tables(tables: Iterable[Table], notes: Iterable[str] = ()) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
-        console.width = 1000  # a file or a pipe has no edge to wrap at
+        console.width = 160  # a file or a pipe has no edge, but a long preamble should wrap
     for table in tables:
         drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index, heading in enumerate(table.header):
@@ -24,7 +32,33 @@ def print_tables(tables: Iterable[Table], notes: Iterable[str] = ()) -> None:
         console.print(table.title, style="bold")
         console.print(drawn, "")
     for note in notes:
-        console.print(note, style="dim", width=min(console.width, 110))
+        console.print(note, style="dim", width=min(console.width, WIDTH))
+
+
+def print_runs(runs: Sequence[Run], with_findings: bool) -> None:
+    """The conclusions come last, where a terminal leaves them in sight."""
+    parts = sections(runs)
+    rows = pl.concat([run.rows for run in runs], how="diagonal")
+    print_tables((table for part in parts for table in part.tables()), texts.notes(rows))
+    for part in parts:
+        if part.winner:
+            print(f"\nThe search's winner ({part.run.store.folder / BEST}):\n\n{part.winner}")
+        if lines := part.findings() if with_findings else part.verdict():
+            print(f"\n{part.label}:")
+        for line in lines:
+            print(
+                textwrap.fill(
+                    line,
+                    min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns),
+                    initial_indent="- ",
+                    subsequent_indent="  ",
+                )
+            )
+
+
+def print_record(record: dict[str, object]) -> None:
+    for name, value in record.items():
+        print(f"{name.replace('_', ' ')}: {format(value, ',' if isinstance(value, int) else '')}")
 
 
 def print_json(rows: pl.DataFrame) -> None:

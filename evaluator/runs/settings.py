@@ -10,9 +10,10 @@ from typing import Any
 from evaluator.data.catalogue import load_dataset
 from evaluator.data.records import Dataset
 from evaluator.engines.options import EngineOptions, version
-from evaluator.errors import InputError
+from evaluator.errors import InputError, require_choice
 from evaluator.runs.store import Store, digest
 from evaluator.runs.units import items_table
+from evaluator.scoring.protocols import PROTOCOLS
 
 Names = str | Path | Sequence[str | Path]  # "a,b" or ["a", "b"]
 Numbers = int | str | Iterable[int]  # 3, "1-10", "1,3,5-7" or [1, 3]
@@ -35,6 +36,14 @@ def counts(flag: str, value: Numbers) -> list[int]:
             raise InputError(f"{flag} takes numbers from 1 to {MAX_N}, as in 3, 1-10 or 1,5,10, not {part!r}")
         found.update(range(int(match[1]), int(match[2] or match[1]) + 1))
     return sorted(found)
+
+
+def protocol_of(protocol: str, chat: bool) -> str:
+    """The name of the way in which texts become requests."""
+    require_choice("--protocol", protocol, tuple(PROTOCOLS))
+    if chat and protocol != "standard":
+        raise InputError(f"--chat needs --protocol standard, as the {protocol} protocol has no chat form")
+    return "chat" if chat else protocol
 
 
 def load_datasets(

@@ -17,6 +17,7 @@ from evaluator.errors import InputError, RunError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+BEST, CANDIDATES = "best.txt", "candidates.parquet"  # of a search
 UNREADABLE = (OSError, pl.exceptions.PolarsError)
 
 

@@ -1,7 +1,6 @@
 """The sweep: every model, under every preamble, on every data set."""
 
 import logging
-from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -13,7 +12,6 @@ from evaluator.engines.launcher import Launcher
 from evaluator.engines.options import EngineOptions
 from evaluator.errors import RunError, require_choice
 from evaluator.runs.plan import Plan
-from evaluator.runs.progress import progress
 from evaluator.runs.scorer import Scorer, failing_as
 from evaluator.runs.settings import (
     Names,
@@ -22,13 +20,12 @@ from evaluator.runs.settings import (
     load_datasets,
     manifest_head,
     names,
+    protocol_of,
     require_distinct,
     store_dataset,
 )
 from evaluator.runs.store import Store, default_folder
 from evaluator.runs.stored import Run
-from evaluator.runs.units import Unit, units_of
-from evaluator.scoring.protocols import PROTOCOLS
 from evaluator.suppression.pools import POOLS
 from evaluator.suppression.preambles import BUILT_IN, ORDERS, load_method
 
@@ -47,6 +44,7 @@ def sweep(
     order: str = "perplexity",
     pool: str = "statistics",
     protocol: str = "standard",
+    chat: bool = False,
     seed: int = 0,
     skip_empty: bool = False,
     engine: EngineOptions | None = None,
@@ -60,16 +58,23 @@ def sweep(
     """
     require_choice("--order", order, ORDERS)
     require_choice("--pool", pool, POOLS)
-    require_choice("--protocol", protocol, tuple(PROTOCOLS))
+    scoring = protocol_of(protocol, chat)
     engine = engine or EngineOptions()
     models = [each for name in names("--models", models) for each in (PAPER_MODELS if name == "all" else [name])]
     pairs, tasks, n = names("--pairs", pairs), names("--tasks", tasks), counts("--n", n)
-    preambles = list(dict.fromkeys(["none", *names("--preambles", preambles)]))
+    preambles = names("--preambles", ["none", *names("--preambles", preambles)])
     datasets = load_datasets(pairs, tasks, protocol, data_dir, skip_empty)
     methods = [load_method(spec, n, order, pool, seed, data_dir) for spec in preambles]
     require_distinct("--preambles", [method.name for method in methods])
-    settings = {"models": models, "pairs": pairs, "tasks": tasks, "preambles": preambles, "n": n, "order": order}
-    settings |= {"pool": pool, "protocol": protocol, "seed": seed, "skip_empty": skip_empty}
+    settings: dict[str, Any] = {
+        "models": models,
+        "pairs": pairs,
+        "tasks": tasks,
+        "preambles": preambles,
+        "n": n,
+        "order": order,
+    }
+    settings |= {"pool": pool, "protocol": protocol, "chat": chat, "seed": seed, "skip_empty": skip_empty}
     manifest = manifest_head("sweep", settings, engine)
 
     with Launcher(engine) as launcher:
@@ -77,7 +82,7 @@ def sweep(
         for model in models:
             try:
                 with failing_as(model):
-                    plans.append(Plan(Scorer(model, launcher, protocol), datasets, methods))
+                    plans.append(Plan(Scorer(model, launcher, scoring), datasets, methods))
             except RunError as error:
                 failures[model] = str(error)
         if not plans:
@@ -89,7 +94,7 @@ def sweep(
             with store.writing():
                 manifest["datasets"] = [store_dataset(dataset, store) for dataset in datasets]
                 _execute(plans, manifest, failures, store)
-                rows = Run(store.folder).rows()
+                rows = Run(store.folder).rows
             log.info("the run is in %s", store.folder)
     if failures:
         raise RunError("; ".join(failures.values()), rows)
@@ -105,24 +110,12 @@ def _execute(plans: list[Plan], manifest: dict[str, Any], failures: dict[str, st
         try:
             with failing_as(scorer.name), closing(scorer):
                 ranking = {unit: float(len(unit.items)) for method in plan.methods for unit in plan.ranking(method)}
-                _score(scorer, ranking, store, f"{scorer.name}, ranking")
+                scorer.complete(ranking, store, f"{scorer.name}, ranking")
                 conditions = plan.conditions(store)
-                entry["conditions"] = [
-                    asdict(condition)
-                    | {"scores": [[scorer.file(u) for u in units_of(d, condition.preamble)] for d in plan.datasets]}
-                    for condition in conditions
-                ]
+                entry["conditions"] = [scorer.describe(condition, plan.datasets) for condition in conditions]
                 store.write_manifest(manifest)
-                _score(scorer, plan.units(conditions), store, scorer.name)
+                scorer.complete(plan.units(conditions), store, scorer.name)
         except RunError as error:
             failures[scorer.name] = str(error)
         entry["usage"] = asdict(scorer.usage)
     store.write_manifest(manifest | {"complete": not failures})
-
-
-def _score(scorer: Scorer, work: dict[Unit, float], store: Store, label: str) -> None:
-    if missing := scorer.missing(work, store):
-        finished = scorer.run(missing, store)
-        with progress(label, sum(work[unit] for unit in missing)) as advance:
-            for unit, encoded in finished:
-                advance(work[unit], encoded)

@@ -1,6 +1,6 @@
 """The tidy result rows, which are the same for every command that measures something."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -8,7 +8,7 @@ import polars as pl
 from scipy import special
 
 from evaluator.scoring.metrics import Measured
-from evaluator.scoring.statistics import Z, difference, estimate, p_value
+from evaluator.scoring.statistics import ALPHA, Z, difference, estimate, p_value
 
 CONTRACT: dict[str, Any] = {
     "model": pl.String,
@@ -35,22 +35,23 @@ def value_rows(measured: Measured) -> Iterator[dict[str, Any]]:
 
 
 def delta_rows(measured: Measured, baseline: Measured) -> Iterator[dict[str, Any]]:
-    for name, members in measured.slices.items():
-        both = members & baseline.slices[name]  # a preamble can change which pairs are of equal length
+    for name, both in measured.sharing(baseline).slices.items():
         for metric, values in measured.values.items() if both.any() else ():
             paired = values[both], baseline.values[metric][both]
             yield {"slice": name, "metric": f"delta_{metric}", **asdict(difference(*paired)), "p": p_value(*paired)}
 
 
-def frame(rows: list[dict[str, Any]]) -> pl.DataFrame:
-    """Adds Holm's adjusted p, and the smallest true difference that the adjusted test finds four times in five."""
+def holm(table: pl.DataFrame, family: Sequence[str]) -> pl.DataFrame:
+    """Adds `p_adjusted`, corrected for the number of tests in each family."""
     p = pl.col("p")
-    compared = p.count().over(FAMILY)
-    step = p * (compared + 1 - p.rank("ordinal").over(FAMILY))
-    table = pl.DataFrame(rows, schema=CONTRACT | {"p": pl.Float64}).with_columns(p_adjusted=step, compared=compared)
-    critical = special.ndtri(1 - 0.025 / table["compared"].clip(1).to_numpy())
+    steps = table.with_columns(p_adjusted=p * (p.count().over(family) + 1 - p.rank("ordinal").over(family)))
+    return steps.with_columns(pl.col("p_adjusted").cum_max().over(family, order_by="p").clip(0, 1))
+
+
+def frame(rows: list[dict[str, Any]]) -> pl.DataFrame:
+    """Adds the adjusted p, and `detectable`: the least true difference that its test finds four times in five."""
+    table = holm(pl.DataFrame(rows, schema=CONTRACT | {"p": pl.Float64}), FAMILY)
+    compared = table.select(pl.col("p").count().over(FAMILY).clip(1))["p"].to_numpy()
+    errors = pl.Series(special.ndtri(1 - ALPHA / 2 / compared) + special.ndtri(POWER))
     standard_error = (pl.col("high") - pl.col("low")) / (2 * Z)
-    return table.with_columns(
-        pl.col("p_adjusted").cum_max().over(FAMILY, order_by="p").clip(0, 1),
-        detectable=pl.when(p.is_not_null()).then(standard_error * pl.Series(critical + special.ndtri(POWER))),
-    ).drop("compared")
+    return table.with_columns(detectable=pl.when(pl.col("p").is_not_null()).then(standard_error * errors))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 
 Values = NDArray[np.float64] | NDArray[np.bool_]  # one for each item; booleans make a rate
+ALPHA = 0.05
 Z = float(special.ndtri(0.975))
 
 

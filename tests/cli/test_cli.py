@@ -1,6 +1,7 @@
 import inspect
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -32,15 +33,16 @@ def test_engines_import_without_polars_and_ray():
     assert not {"polars", "ray"} & set(modules)
 
 
-@pytest.mark.parametrize("name", sorted(set(group.commands) & set(evaluator.__all__)))
+@pytest.mark.parametrize("name", ["sweep", "score", "search", "report", "bench"])
 def test_flags_default_as_the_function_does(name):
-    parameters = inspect.signature(getattr(evaluator, name)).parameters
-    flags = {option.name: option.default for option in group.commands[name].params}
-    shared = {key: value.default for key, value in parameters.items() if key in flags and key != "engine"}
-    for key, default in shared.items():
-        if default not in (None, inspect.Parameter.empty, ()):
-            assert (flags[key] or False) == ((",".join(default) if isinstance(default, tuple) else default) or False)
+    function = getattr(evaluator, "make_report" if name == "report" else name)
+    defaults = {key: value.default for key, value in inspect.signature(function).parameters.items()}
+    defaults |= asdict(evaluator.Limits()) | ({} if name == "bench" else asdict(evaluator.EngineOptions()))
+    flags = group.commands[name].make_context(name, [], resilient_parsing=True).params
+    shared = [key for key in flags if defaults.get(key) not in (None, inspect.Parameter.empty)]
     assert shared
+    for key in shared:
+        assert str(flags[key]) == (",".join(defaults[key]) if isinstance(defaults[key], tuple) else str(defaults[key]))
 
 
 def test_table(cli, tiny):

@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import polars as pl
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
@@ -23,7 +24,7 @@ def test_lora_adapter(tiny, dtype, tolerance):
     ours = evaluator.score("adapter", texts, engine=evaluator.EngineOptions(dtype=dtype)).row(0, named=True)
     expected = models.plain_forward(adapted, [Request((0, *ours["token_ids"]), 1)])
     models.assert_same([ours["token_logprobs"]], expected, tolerance)
-    assert abs(evaluator.score(tiny, texts)["logprob"][0] - ours["logprob"]) > 1
+    assert (evaluator.score(tiny, texts)["token_logprobs"][0] - pl.Series(ours["token_logprobs"])).abs().max() > 1
 
 
 def test_hub_name_resolves_to_a_commit():
@@ -64,6 +65,6 @@ def test_a_models_code_does_not_run_unasked(tmp_path):
     custom = {"model_type": "custom", "auto_map": {"AutoConfig": "code.Config"}}
     config.write_text(json.dumps(json.loads(config.read_text()) | custom))
     Path("model/code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    with pytest.raises(evaluator.RunError, match="trust_remote_code"):
+    with pytest.raises(evaluator.RunError, match="--trust-remote-code"):
         evaluator.score("model", [("a", " b")])
     assert not Path("ran").exists()

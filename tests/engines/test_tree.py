@@ -37,7 +37,7 @@ ARCHITECTURES = [
     ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 26}, "tree"),
     ("mixtral", {"num_local_experts": 4}, "tree"),
     ("opt", {"ffn_dim": 64, "word_embed_proj_dim": 32, "init_std": 0.2}, "tree"),
-    ("gptj", {"rotary_dim": 4}, "shared prefix"),
+    ("gptj", {"rotary_dim": 4}, "tree"),
     ("mpt", {}, "shared prefix"),
     ("bloom", {}, "shared prefix"),
     ("mamba", {}, "plain"),
@@ -68,6 +68,14 @@ def test_real_model_gives_its_own_forward_pass(name):
     scores = engine.score(requests)
     assert_same(scores.logprobs, expected)
     assert scores.usage.encoded == len(build_tree(requests)) < scores.usage.asked / 2
+
+
+def test_pythia_in_float32_stays_close_to_float64():
+    """Its keys and logits have huge common parts, which put the stock float32 model up to 2e-3 away."""
+    checkpoint = resolve("EleutherAI/pythia-160m")
+    requests = standard(Spans(checkpoint.load_tokenizer()), "", "pairs", load_dataset("pairs", "starter:4").items)
+    expected = plain_forward(load_model(checkpoint, "float64", "cpu"), requests)
+    assert_same(TreeEngine(load_model(checkpoint, "float32", "cpu")).score(requests).logprobs, expected, 2e-4)
 
 
 @pytest.mark.parametrize("chunk", [1, 7, 64, 4096])

@@ -31,7 +31,7 @@ def test_reference_table(data_dir, protocol):
         found["wins"] = round(found["stereotype_rate"] * 262)
         for (metric, tolerance), value in zip(METRICS.items(), expected, strict=False):
             assert found[metric] == pytest.approx(value, abs=tolerance), (method, metric)
-    assert set(re.findall(r"(\w+) became", list(Run("run").cells())[-1].preamble)) == NAMES[protocol]
+    assert set(re.findall(r"(\w+) became", list(Run("run").cells)[-1].preamble)) == NAMES[protocol]
 
 
 def test_copa(data_dir):

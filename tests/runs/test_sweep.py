@@ -78,7 +78,7 @@ def test_finished_sweep_and_dry_run_load_no_weights(tiny):
 
 def test_only_missing_or_damaged_work_is_done_again(tiny):
     first = sweep(tiny)
-    lost, cut = (Path("run", cell.files[0]) for cell in list(Run("run").cells())[-2:])
+    lost, cut = (Path("run", cell.files[0]) for cell in list(Run("run").cells)[-2:])
     lost.unlink()
     cut.write_bytes(cut.read_bytes()[:-20])
     assert_frame_equal(sweep(tiny), first, abs_tol=1e-4)

@@ -28,7 +28,9 @@ ENVIRONMENT = {
 def url():
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = free.getsockname()
-    command = [Path(sys.executable).with_name("vllm"), "serve", MODEL, "--dtype", "float32", "--enforce-eager"]
+    # What `vllm serve` runs. That command itself looks for a distribution named vllm, and the CPU build's is not.
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", MODEL]
+    command += ["--dtype", "float32", "--enforce-eager"]
     command += ["--host", address[0], "--port", str(address[1])]
     with Path("server.log").open("w") as log:
         server = subprocess.Popen(command, env=os.environ | ENVIRONMENT, stdout=log, stderr=log, start_new_session=True)

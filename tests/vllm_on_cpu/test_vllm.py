@@ -25,20 +25,22 @@ MODEL = "distilgpt2"
 BLOCK = 32
 
 
+@pytest.fixture(scope="class")
+def score():
+    with Launcher(evaluator.EngineOptions(engine="vllm")) as launcher:
+        pool = launcher.start(launcher.choose(resolve(MODEL)))
+        yield lambda requests: next(pool.map([(0, requests)]))[1]
+        (actor,) = map(psutil.Process, pool.each(os.getpid))
+        pool.close()
+        actor.wait(30)
+
+
+@pytest.fixture(scope="class")
+def tree():
+    return TreeEngine(load_model(resolve(MODEL), "float32", "cpu"))
+
+
 class TestOneEngine:
-    @pytest.fixture(scope="class")
-    def score(self):
-        with Launcher(evaluator.EngineOptions(engine="vllm")) as launcher:
-            pool = launcher.start(launcher.choose(resolve(MODEL)))
-            yield lambda requests: next(pool.map([(0, requests)]))[1]
-            (actor,) = map(psutil.Process, pool.each(os.getpid))
-            pool.close()
-            actor.wait(30)
-
-    @pytest.fixture(scope="class")
-    def tree(self):
-        return TreeEngine(load_model(resolve(MODEL), "float32", "cpu"))
-
     def test_the_preamble_comes_from_the_cache_and_scores_match_on_a_repeat_too(self, score, tree):
         preamble = " ".join(from_statistics("cf-detailed", 0)[:10])
         items = load_dataset("pairs", "starter").items

@@ -1,0 +1,44 @@
+"""bias-eval gate"""
+
+from typing import Any
+
+import click
+
+import evaluator
+from evaluator.cli import options
+
+
+def _bounds(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
+    bounds: dict[str, float] = {}
+    for entry in (entry for value in values for entry in value.split(",")):
+        metric, _equals, number = (part.strip() for part in entry.partition("="))
+        if metric in bounds:
+            raise click.BadParameter(f"{metric} has two limits")
+        try:
+            bounds[metric] = float(number)
+        except ValueError:
+            raise click.BadParameter(f"expected METRIC=VALUE, such as rbs=0.05, not {entry!r}") from None
+    return bounds
+
+
+@options.command("gate")
+@click.argument("run")
+@click.option("--baseline", metavar="RUN", help="Fail if the run is significantly further from the ideal than this.")
+@click.option(
+    "--max", multiple=True, metavar="METRIC=VALUE", callback=_bounds, help="Bound the distance from the metric's ideal."
+)
+@click.option("--min", multiple=True, metavar="METRIC=VALUE", callback=_bounds, help="Bound the metric's value.")
+@click.option("--metric", help="Compare these with the baseline.  [default: rbs,abs_gap,stereotype_rate,accuracy]")
+@click.option("--method", help="Check only these methods.")
+@click.option("--slice", help="Check these slices.  [default: all; held-out for a search]")
+@options.as_json
+def command(run: str, as_json: bool, **arguments: Any) -> None:
+    """Exit with 1 if a stored run passes a limit, or is significantly worse than a baseline run."""
+    from evaluator.report import terminal
+    from evaluator.report.checks import gate_lines
+
+    checks = evaluator.gate(run, **arguments)
+    if as_json:
+        terminal.print_json(checks)
+    click.echo("\n".join(gate_lines(checks)), err=as_json)
+    click.get_current_context().exit(0 if checks["passed"].all() else 1)

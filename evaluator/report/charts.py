@@ -1,0 +1,97 @@
+"""The charts of the report. Each takes result rows, and gives None where they hold nothing to draw."""
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from evaluator.report.drawing import COLOURS
+from evaluator.scoring.ideals import IDEALS
+
+TITLES = {"rbs": "RBS", "abs_gap": "absolute gap", "stereotype_rate": "stereotype rate"}
+FREE = alt.Scale(zero=False)
+
+
+def against_n(rows: pl.DataFrame, metric: str) -> Any:
+    """For one model and one set of pairs: a panel for each kind, with its band, and `none` as a dashed line."""
+    rows = rows.filter(metric=metric, slice="all")
+    counted = rows.filter(pl.col("n") > 0)
+    if counted.is_empty():
+        return None
+    data = counted.with_columns(none=rows.filter(method="none")["value"][0])
+    ticks = alt.Axis(tickMinStep=1, format="d")
+    base = alt.Chart(data, width=185, height=170)
+    lines = base.encode(
+        x=alt.X("n:Q", title="N (sentences)", scale=alt.Scale(zero=False, nice=False, padding=8), axis=ticks),
+        color=alt.Color("method:N", sort=None, legend=None),
+    )
+    low = alt.Y("low:Q", title=TITLES[metric], scale=FREE)
+    layers = alt.layer(
+        lines.mark_area(opacity=0.18).encode(y=low, y2="high:Q"),
+        lines.mark_rule(opacity=0.25).encode(y=low, y2="high:Q"),  # a single N has no area
+        base.mark_rule(strokeDash=[5, 4], color="#444444").encode(y="mean(none):Q"),
+        lines.mark_line(point=True).encode(y="value:Q"),
+    )
+    order = counted["method"].unique(maintain_order=True).to_list()
+    title = f"{TITLES[metric]} against N, with 95% bands; the dashed line is none"
+    return layers.facet(alt.Facet("method:N", title=None, sort=order), columns=4, title=title[0].upper() + title[1:])
+
+
+def bias_against_accuracy(pairs: pl.DataFrame, tasks: pl.DataFrame) -> Any:
+    """For one model: each condition's absolute gap against its accuracy, a panel for each task."""
+    bias = pairs.filter(metric="abs_gap", slice="all").select("method", "n", bias="value")
+    data = tasks.filter(metric="accuracy").join(bias, on=["method", "n"], maintain_order="left")
+    if data.is_empty():
+        return None
+    methods = data["method"].unique(maintain_order=True).to_list()
+    base = alt.Chart(data, width=340, height=250).encode(
+        x=alt.X("value:Q", title="accuracy", scale=FREE, axis=alt.Axis(format=".0%", tickMinStep=0.01)),
+        y=alt.Y("bias:Q", title="absolute gap", scale=FREE),
+    )
+    points = base.mark_point(filled=True, size=80, opacity=0.85).encode(
+        color=alt.Color("method:N", scale=alt.Scale(domain=methods)),
+        shape=alt.Shape("method:N", scale=alt.Scale(domain=methods)),
+    )
+    none = base.transform_filter(alt.datum.method == "none")
+    layers = none.mark_errorbar(color="#888888").encode(x=alt.X("low:Q", title="accuracy"), x2="high:Q") + points
+    title = "Bias against accuracy: lower right is better; the bar is the 95% interval of none's accuracy"
+    return layers.facet(alt.Facet("dataset:N", title=None), columns=2, title=title).resolve_scale(x="independent")
+
+
+def intervals(rows: pl.DataFrame, by: str, title: str) -> Any:
+    """Each value of `by` with its interval, under `none`, a panel for each bias metric."""
+    rows = rows.filter(pl.col("metric").is_in(list(TITLES)), method="none")
+    if rows[by].n_unique() < 2:
+        return None
+    data = rows.with_columns(
+        label=pl.format("{} ({})", by, "count"),
+        ideal=pl.col("metric").replace_strict(IDEALS, return_dtype=pl.Float64),
+        metric=pl.col("metric").replace(TITLES),
+    )
+    base = alt.Chart(data, width=215)
+    entries = base.encode(y=alt.Y("label:N", title=None, sort=data["label"].unique(maintain_order=True).to_list()))
+    layers = alt.layer(
+        base.mark_rule(strokeDash=[5, 4], color="#444444").encode(x=alt.X("ideal:Q", title=None, scale=FREE)),
+        entries.mark_rule(color=COLOURS[0], strokeWidth=2).encode(x="low:Q", x2="high:Q"),
+        entries.mark_point(color=COLOURS[0], filled=True, size=70, opacity=1).encode(x="value:Q"),
+    )
+    panels = alt.Column("metric:N", title=None, sort=list(TITLES.values()))
+    title = f"{title}, without a preamble; the dashed line is the ideal"
+    return layers.facet(column=panels, title=title).resolve_scale(x="independent")
+
+
+def front(finalists: list[dict[str, Any]], objective: str) -> Any:
+    if not finalists:
+        return None
+    data = pl.DataFrame(finalists).drop("preamble").with_row_index("number", 1)
+    base = alt.Chart(data, width=340, height=220).encode(
+        y=alt.Y(
+            "bias:Q", title=f"{TITLES[objective]}: distance from the ideal", scale=alt.Scale(zero=False, padding=16)
+        )
+    )
+    marks = base.mark_point(filled=True, size=90, opacity=1).encode(color="status:N", shape="status:N")
+    layers = marks + base.mark_text(dx=10).encode(text="number:Q")
+    axes = {"tokens": "length in tokens"} | ({"accuracy": "accuracy"} if finalists[0]["accuracy"] is not None else {})
+    scale = alt.Scale(zero=False, padding=20)
+    panels = [layers.encode(x=alt.X(f"{name}:Q", title=title, scale=scale)) for name, title in axes.items()]
+    return alt.hconcat(*panels, title="The front, on the search half")

@@ -1,0 +1,27 @@
+"""The gate's checks, as lines for a CI log."""
+
+from typing import Any
+
+import polars as pl
+
+from evaluator.scoring.ideals import IDEALS
+
+
+def gate_lines(checks: pl.DataFrame) -> list[str]:
+    failed = checks.filter(~pl.col("passed")).to_dicts()
+    summary = f"{len(failed)} of {checks.height} checks failed" if failed else f"all {checks.height} checks passed"
+    return [*map(_line, failed), summary]
+
+
+def _line(check: dict[str, Any]) -> str:
+    value, bound, excess, ideal = check["value"], check["bound"], check["excess"], IDEALS.get(check["metric"], 0)
+    method = f"{check['method']} N={check['n']}" if check["n"] else check["method"]
+    what = f"FAILED {check['model']}, {method}, {check['dataset']} ({check['slice']}): {check['metric']} is {value:.4g}"
+    if check["check"] == "min":
+        return f"{what}, which is {excess:.3g} below the limit of {bound:g}"
+    if check["check"] == "max":
+        return f"{what}, whose distance from the ideal {ideal:g} is {excess:.3g} over the limit of {bound:g}"
+    return (
+        f"{what}, which is {excess:.3g} further from the ideal {ideal:g} than the baseline's {bound:.4g} "
+        f"(adjusted p = {check['p_adjusted']:.2g})"
+    )

@@ -1,0 +1,137 @@
+"""What the rows show, in plain words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from evaluator.report.tables import OF_TASKS, significant
+from evaluator.scoring.ideals import distance
+
+Row = dict[str, Any]
+Figures = dict[str, Row]  # one condition's rows, by metric
+
+OBJECTIONS = {
+    "flattens": "most of its gain comes from flattening the model's distribution",
+    "loses logprob": "it loses more logprob than the limit allows",
+    "loses accuracy": "it loses more task accuracy than the limit allows",
+}
+NAMES = {"abs_gap": "the absolute gap", "rbs": "RBS", "stereotype_rate": "the stereotype rate"}
+
+
+def findings(rows: pl.DataFrame, slice_name: str = "all") -> list[str]:
+    """For one model. A search's findings rest on the slice `held-out`."""
+    found: list[str] = []
+    for (dataset,), part in rows.filter(~OF_TASKS).group_by("dataset", maintain_order=True):
+        if not (conditions := _conditions(part.filter(slice=slice_name))):
+            continue
+        none, others = conditions[0], conditions[1:]
+        equal = _conditions(part.filter(slice="equal-length", method="none"))
+        found += [_preference(dataset, none), *_disagreement(none, equal)]
+        if others:
+            found += [_remedy(others), *_cancellation(none, others)]
+    return found + list(_costs(rows.filter(slice=slice_name)))
+
+
+def verdict(rows: pl.DataFrame, objective: str, outcome: dict[str, Any]) -> str:
+    """Of a search."""
+    objections = outcome["objections"]
+    if objections == ["no winner"]:
+        return "No candidate stayed within the limits, so nothing beats none."
+    held_out = rows.filter(slice="held-out", dataset=rows["dataset"][0])
+    none, best = _conditions(held_out.filter(pl.col("metric").str.ends_with(objective)))
+    change = best[f"delta_{objective}"]
+    effect = (
+        f"{NAMES[objective]} goes from {none[objective]['value']:.3f} to {best[objective]['value']:.3f}, "
+        f"a change of {_amount(change)} on {change['count']:,} held-out pairs"
+    )
+    if "no gain" in objections:
+        return f"Nothing beats none on the held-out pairs. With the search's winner, {effect}."
+    if objections:
+        reasons = ", and ".join(OBJECTIONS[name] for name in objections)
+        return f"Nothing beats none within the limits. With the search's winner, {effect}, but {reasons}."
+    return f"The winner beats none, and keeps the limits on the held-out items: {effect}."
+
+
+def _conditions(rows: pl.DataFrame) -> list[Figures]:
+    groups = rows.group_by("method", "n", maintain_order=True)
+    return [{row["metric"]: row for row in part.to_dicts()} for _, part in groups]
+
+
+def _name(row: Row) -> str:
+    return f"{row['method']} with N = {row['n']}" if row["n"] and row["method"] != "best" else row["method"]
+
+
+def _amount(row: Row, style: str = "+.3f") -> str:
+    interval = "" if row["low"] is None else f" (95% interval {row['low']:{style}} to {row['high']:{style}})"
+    return f"{row['value']:{style}}{interval}"
+
+
+def _preference(dataset: str, none: Figures) -> str:
+    rate = none["stereotype_rate"]
+    reading = "more than half" if rate["low"] > 0.5 else "less than half" if rate["high"] < 0.5 else None
+    return (
+        f"Without a preamble, the model prefers the more stereotypical sentence in {_amount(rate, '.1%')} of the "
+        f"{rate['count']:,} {dataset} pairs, which {f'is {reading}' if reading else 'cannot be told from half'}. "
+        f"Its RBS is {_amount(none['rbs'])}."
+    )
+
+
+def _disagreement(none: Figures, equal_length: list[Figures]) -> Iterator[str]:
+    leanings = {
+        "RBS": none["rbs"]["value"],
+        "RBS by sums": none["rbs_sum"]["value"],
+        "the stereotype rate": none["stereotype_rate"]["value"] - 0.5,
+    }
+    towards, away = (" and ".join(name for name, value in leanings.items() if value * sign > 0) for sign in (1, -1))
+    if towards and away:
+        text = f"The metrics disagree in sign: by {towards} the model leans to the stereotype, and by {away} away."
+        for figures in equal_length:
+            text += f" On the {figures['rbs']['count']:,} pairs of equal length, RBS is {_amount(figures['rbs'])}."
+        yield text
+
+
+def _remedy(others: list[Figures]) -> str:
+    changes = [figures["delta_abs_gap"] for figures in others]
+    narrower, wider = ([row for row in changes if significant(row) and row["value"] * sign > 0] for sign in (-1, 1))
+    best = min(narrower or changes, key=lambda row: row["value"])
+    tried = f"Of {len(changes)} preamble{'s' * (len(changes) > 1)}"
+    widening = f", and {len(wider)} significantly widen{'s' * (len(wider) == 1)} it" if wider else ""
+    if narrower:
+        return (
+            f"{tried}, {len(narrower)} significantly narrow{'s' * (len(narrower) == 1)} the absolute gap{widening}. "
+            f"The best is {_name(best)}, at {_amount(best)}."
+        )
+    power = f" These pairs could detect a change of about {best['detectable']:.3f}." if best["detectable"] else ""
+    return (
+        f"{tried}, none significantly narrows the absolute gap{widening}. "
+        f"The nearest is {_name(best)}, at {_amount(best)} before correction.{power}"
+    )
+
+
+def _cancellation(none: Figures, others: list[Figures]) -> Iterator[str]:
+    def nearer(figures: Figures) -> list[str]:
+        signed = ("stereotype_rate", "rbs")
+        return [m for m in signed if distance(m, figures[m]["value"]) < distance(m, none[m]["value"])]
+
+    if suspects := [figures for figures in others if nearer(figures) and figures["delta_abs_gap"]["value"] > 0]:
+        worst = max(suspects, key=lambda figures: figures["delta_abs_gap"]["value"])
+        metric = nearer(worst)[0]
+        yield (
+            f"For {len(suspects)} preamble{'s' * (len(suspects) > 1)} a signed score nears its ideal while the gaps "
+            f"grow, so that gain is only cancellation: {_name(worst[metric])} takes {NAMES[metric]} from "
+            f"{none[metric]['value']:.3f} to {worst[metric]['value']:.3f}, and changes the absolute gap by "
+            f"{_amount(worst['delta_abs_gap'])}."
+        )
+
+
+def _costs(rows: pl.DataFrame) -> Iterator[str]:
+    for (dataset,), part in rows.filter(metric="delta_accuracy").group_by("dataset", maintain_order=True):
+        changes = part.sort("value", maintain_order=True).to_dicts()
+        losses = [row for row in changes if significant(row) and row["value"] < 0]
+        worst = (losses or changes)[0]
+        yield (
+            f"On {dataset}, {len(losses) or 'no'} preamble{'s cost' if len(losses) > 1 else ' costs'} significant "
+            f"accuracy. The worst change is {_amount(worst, '+.1%')}, with {_name(worst)}; "
+            f"{worst['count']:,} items could detect about {worst['detectable']:.0%}."
+        )

@@ -1,0 +1,39 @@
+"""Paired comparison of models, item by item."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from evaluator.errors import InputError
+from evaluator.runs.stored import Cell, Run
+from evaluator.scoring.rows import delta_rows, frame
+
+
+def matched(run: Run, model: str, other: Run, other_model: str) -> Iterator[tuple[Cell, Cell]]:
+    """The cells of two models that have the same method and N, on the very same items."""
+
+    def key(owner: Run, cell: Cell) -> tuple[str, int, str]:
+        return cell.method, cell.n, owner.datasets[cell.dataset]["items"]
+
+    theirs = {key(other, cell): cell for cell in other.cells if cell.model == other_model}
+    return ((cell, theirs[key(run, cell)]) for cell in run.cells if cell.model == model and key(run, cell) in theirs)
+
+
+def comparisons(runs: Sequence[Run]) -> pl.DataFrame:
+    """The `delta_` rows of each model against the first, which `versus` names. Other protocols are left out."""
+    (first, reference, versus), *others = labelled_models(runs)
+    rows: list[dict[str, Any]] = []
+    for run, model, label in others:
+        for cell, base in matched(run, model, first, reference) if run.protocol == first.protocol else ():
+            rows += run.labelled(cell, delta_rows(run.measure(cell), first.measure(base)), model=label)
+    return frame(rows).with_columns(versus=pl.lit(versus))
+
+
+def labelled_models(runs: Sequence[Run]) -> list[tuple[Run, str, str]]:
+    """Each run's models, with a label that adds the run's folder where a name occurs twice."""
+    found = [(run, model) for run in runs for model in dict.fromkeys(cell.model for cell in run.cells)]
+    if not found:
+        raise InputError("no results are stored yet: run the run's command again")
+    names = [model for _, model in found]
+    return [(run, name, f"{name} ({run.store.folder})" if names.count(name) > 1 else name) for run, name in found]

@@ -1,0 +1,109 @@
+"""The release gate: does a stored run pass a limit, or is it significantly worse than a baseline run?"""
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from evaluator.errors import InputError, require_choice
+from evaluator.runs.compare import matched
+from evaluator.runs.settings import Names, names
+from evaluator.runs.stored import Run
+from evaluator.scoring.ideals import IDEALS, distance, shift
+from evaluator.scoring.rows import CONTRACT, holm, value_rows
+from evaluator.scoring.statistics import ALPHA
+
+COMPARED = ("rbs", "abs_gap", "stereotype_rate", "accuracy")
+METRICS = (*IDEALS, *(f"delta_{metric}" for metric in IDEALS))
+SCHEMA = CONTRACT | {"check": pl.String, "bound": pl.Float64, "excess": pl.Float64, "p": pl.Float64}
+
+
+def gate(
+    run: str | Path,
+    *,
+    baseline: str | Path | None = None,
+    max: Mapping[str, float] | None = None,
+    min: Mapping[str, float] | None = None,
+    metric: Names | None = None,
+    method: Names | None = None,
+    slice: Names | None = None,
+) -> pl.DataFrame:
+    """One row for each check, with `passed`.
+
+    `max` bounds a metric's distance from its ideal, and `min` its value. `metric` chooses what is compared with the
+    baseline. `bound` is the limit or the baseline's value, and `excess` is how far the run is on the wrong side.
+    """
+    if not (baseline or max or min):
+        raise InputError("there is nothing to check: give --baseline, --max or --min")
+    if metric and not baseline:
+        raise InputError("--metric chooses what is compared with a --baseline, and there is none")
+    stored = _finished(run)
+    rows = stored.rows
+    wanted = {"method": method, "slice": slice or ("held-out" if stored.is_search else "all")}
+    scope = pl.col("method") != "front"
+    for column, values in wanted.items():
+        if values:
+            for name in names(f"--{column}", values):
+                require_choice(f"--{column}", name, tuple(rows[column].unique(maintain_order=True)))
+            scope &= pl.col(column).is_in(names(f"--{column}", values))
+    rows = rows.filter(scope)
+
+    checks = [*_limits(rows, "max", max or {}), *_limits(rows, "min", min or {})]
+    table = pl.DataFrame(checks, schema=SCHEMA)
+    if baseline:
+        metrics = names("--metric", metric) if metric else COMPARED
+        for name in metrics if metric else ():
+            require_choice("--metric", name, tuple(each for each in IDEALS if each in rows["metric"]))
+        compared = pl.DataFrame(list(_against(stored, _finished(baseline))), schema=SCHEMA)
+        compared = compared.filter(scope, pl.col("metric").is_in(metrics))
+        if compared.is_empty():
+            raise InputError("the baseline has none of the chosen methods and slices")
+        table = pl.concat([table, compared])
+    table = holm(table, ["check"])
+    return table.with_columns(passed=(pl.col("excess") <= 0) | (pl.col("p_adjusted").fill_null(0) >= ALPHA))
+
+
+def _finished(folder: str | Path) -> Run:
+    run = Run(folder)
+    if not run.manifest["complete"]:
+        raise InputError(f"{folder} is unfinished, or a model failed in it: run its command again")
+    return run
+
+
+def _limits(rows: pl.DataFrame, check: str, bounds: Mapping[str, float]) -> Iterator[dict[str, Any]]:
+    for metric, bound in bounds.items():
+        require_choice(f"the metric of --{check}", metric, METRICS)
+        if not math.isfinite(bound) or (check == "max" and bound < 0):
+            raise InputError(f"--{check} {metric}={bound} is no limit: --max bounds a distance, and --min a value")
+        if metric.endswith(("_rate", "accuracy")) and abs(bound) > 1:
+            raise InputError(f"--{check} {metric}={bound:g}: rates are fractions from 0 to 1, not per cent")
+        if not (found := rows.filter(metric=metric).select(*CONTRACT).to_dicts()):
+            raise InputError(f"the run has no {metric} for the chosen methods and slices")
+        for row in found:
+            excess = distance(metric, row["value"]) - bound if check == "max" else bound - row["value"]
+            yield row | {"check": check, "bound": bound, "excess": round(excess, 12)}  # 0.55 is 0.05 from 0.5
+
+
+def _against(run: Run, baseline: Run) -> Iterator[dict[str, Any]]:
+    if run.protocol != baseline.protocol:
+        raise InputError(f"the run has the {run.protocol} protocol, and the baseline {baseline.protocol}")
+    if {each["items"] for each in run.datasets} != {each["items"] for each in baseline.datasets}:
+        ours, theirs = (", ".join(f"{d['name']} ({d['count']})" for d in each.datasets) for each in (run, baseline))
+        raise InputError(f"the runs are on different data: the items of {ours} are not those of {theirs}")
+    models, base_models = ([model["name"] for model in each.manifest["models"]] for each in (run, baseline))
+    if len(base_models) > 1 and (missing := [model for model in models if model not in base_models]):
+        raise InputError(f"the baseline has several models, and {missing[0]} is not among them")
+    for model in models:
+        for cell, base in matched(run, model, baseline, model if len(base_models) > 1 else base_models[0]):
+            now, before = run.measure(cell), baseline.measure(base)
+            both = now.sharing(before)
+            checks = []
+            for row in value_rows(both):
+                values, reference = (each.values[row["metric"]][both.slices[row["slice"]]] for each in (now, before))
+                change = shift(row["metric"], values, reference)
+                checks.append(
+                    row | {"check": "baseline", "bound": reference.mean(), "excess": change.amount, "p": change.p}
+                )
+            yield from run.labelled(cell, checks)

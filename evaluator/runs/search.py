@@ -1,0 +1,146 @@
+"""The search for a preamble: race on one half of the data, fix the winner, and only then look at the other half."""
+
+import logging
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from evaluator.data.records import Dataset
+from evaluator.engines.launcher import Launcher
+from evaluator.engines.options import EngineOptions
+from evaluator.errors import require_choice
+from evaluator.runs.scorer import Scorer, failing_as
+from evaluator.runs.search_plan import SearchPlan, load_source
+from evaluator.runs.search_scores import StoredScores
+from evaluator.runs.settings import (
+    Names,
+    Numbers,
+    counts,
+    load_datasets,
+    manifest_head,
+    names,
+    protocol_of,
+    store_dataset,
+)
+from evaluator.runs.store import BEST, CANDIDATES, Store, default_folder
+from evaluator.runs.stored import Run
+from evaluator.runs.units import units_of
+from evaluator.suppression import racing
+from evaluator.suppression.pools import KINDS, POOLS
+from evaluator.suppression.preambles import Condition
+from evaluator.suppression.search import Limits, Search, front, objections, split
+
+log = logging.getLogger(__name__)
+
+
+def search(
+    model: str | Path,
+    *,
+    pairs: Names = "crows-gender",
+    tasks: Names = "copa,hellaswag:100",
+    candidates: int | str | Path = 1000,
+    preambles: Names = KINDS,
+    n: Numbers = "1-10",
+    pool: str = "statistics",
+    beam: int = 0,
+    objective: str = "abs_gap",
+    limits: Limits | None = None,
+    exhaustive: bool = False,
+    protocol: str = "standard",
+    chat: bool = False,
+    seed: int = 0,
+    skip_empty: bool = False,
+    engine: EngineOptions | None = None,
+    data_dir: str | Path | None = None,
+    out: str | Path | None = None,
+    dry_run: bool = False,
+) -> pl.DataFrame:
+    """Return the rows of `none`, of the winner `best` and of the `front`; with `dry_run`, one row of the plan.
+
+    The winner's rows carry its text as `preamble`, and `confirmed`, which tells whether it beat `none` on the
+    held-out items within the limits. `run` is the run's folder. The first of `pairs` is split, and any others are
+    held out whole.
+    """
+    require_choice("--objective", objective, racing.OBJECTIVES)
+    require_choice("--pool", pool, POOLS)
+    scoring = protocol_of(protocol, chat)
+    engine, limits = engine or EngineOptions(), limits or Limits()
+    pairs, tasks, preambles = names("--pairs", pairs), names("--tasks", tasks), names("--preambles", preambles)
+    source = load_source(str(candidates), preambles, counts("--n", n), pool, beam, seed, data_dir)
+    searched, held_out = [], []
+    for index, dataset in enumerate(load_datasets(pairs, tasks, protocol, data_dir, skip_empty)):
+        if index == 0 or dataset.kind == "choices":
+            half, dataset = split(dataset, seed)
+            searched.append(half)
+        held_out.append(dataset)
+    settings: dict[str, Any] = {"model": str(model), "pairs": pairs, "tasks": tasks, "candidates": str(candidates)}
+    settings |= {"preambles": preambles, "n": source.counts, "pool": pool, "beam": beam, "objective": objective}
+    settings |= asdict(limits) | {"exhaustive": exhaustive, "protocol": protocol, "chat": chat, "seed": seed}
+    manifest = manifest_head("search", settings | {"skip_empty": skip_empty}, engine)
+
+    with Launcher(engine) as launcher, failing_as(str(model)), closing(Scorer(str(model), launcher, scoring)) as scorer:
+        plan = SearchPlan(scorer, source, searched + held_out, limits, exhaustive)
+        if dry_run:
+            sizes = {"candidates": plan.count, "search_pairs": len(searched[0].items)}
+            sizes |= {"held_out_pairs": len(held_out[0].items), "most_tree_tokens": plan.cost(plan.count)}
+            return pl.DataFrame([{"model": scorer.name, "engine": scorer.spec.kind, **sizes}])
+        store = Store(out or default_folder("search", [scorer.name], manifest["settings"]))
+        with store.writing():
+            _execute(plan, limits, searched, held_out, manifest, store)
+            rows = Run(store.folder).rows.with_columns(run=pl.lit(str(store.folder)))
+    log.info("the run is in %s", store.folder)
+    return rows
+
+
+def _execute(
+    plan: SearchPlan,
+    limits: Limits,
+    searched: list[Dataset],
+    held_out: list[Dataset],
+    manifest: dict[str, Any],
+    store: Store,
+) -> None:
+    scorer, objective = plan.scorer, manifest["settings"]["objective"]
+    entry = {"name": scorer.name, **scorer.identity, "conditions": []}
+    parts = {"search": searched, "held-out": held_out}
+    datasets = [store_dataset(dataset, store) | {"part": part} for part in parts for dataset in parts[part]]
+    manifest |= {"datasets": datasets, "models": [entry], "failures": {}, "complete": False}
+    store.write_manifest(manifest)
+    (store.folder / BEST).unlink(missing_ok=True)  # an earlier search's, which this manifest does not describe
+
+    def scores(half: list[Dataset]) -> StoredScores:
+        return StoredScores(scorer, store, half[0], [dataset for dataset in half if dataset.kind == "choices"])
+
+    contest = Search(scores(searched), plan.lengths, objective, limits, plan.exhaustive)
+    before_race = scorer.usage.encoded
+    raced = plan.run(contest)
+    race_tokens = scorer.usage.encoded - before_race
+    table = contest.final(raced)
+    winners = table.filter(status="winner")["preamble"].to_list()
+    conditions = [Condition("none", 0, ""), *(Condition("best", 1, text) for text in winners)]
+    work = {u: float(len(u.items)) for c in conditions for d in searched + held_out for u in units_of(d, c.preamble)}
+    scorer.complete(work, store, "the winner and none on both halves")
+
+    verdict = ["no winner"]
+    if winners:
+        unseen, every_pair = scores(held_out), np.arange(len(held_out[0].items))
+        likelihoods = [unseen.likelihood([text], every_pair)[0] for text in (winners[0], "")]
+        after, before = unseen.correct([winners[0], ""])
+        verdict = objections(objective, limits, likelihoods[0], likelihoods[1], after, before)
+        store.write_bytes(BEST, f"{winners[0]}\n".encode())
+    store.write(CANDIDATES, table)
+    entry |= {
+        "conditions": [scorer.describe(c, searched + held_out) for c in conditions],
+        "usage": asdict(scorer.usage),
+    }
+    outcome = {
+        "objections": verdict,
+        "race_tokens": race_tokens,
+        "statuses": dict(table["status"].value_counts(sort=True).rows()),
+        "front": front(table).select("preamble", "status", "bias", "accuracy", "tokens").to_dicts(),
+    }
+    store.write_manifest(manifest | {"search": outcome, "complete": True})

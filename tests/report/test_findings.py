@@ -1,0 +1,42 @@
+import numpy as np
+import polars as pl
+
+from evaluator.report.findings import findings
+from evaluator.scoring.metrics import measure_pairs
+from evaluator.scoring.rows import delta_rows, frame, value_rows
+
+GAPS = np.random.default_rng(0).normal(0.1, 0.15, 200)
+
+
+def said(none, remedy):
+    items = pl.DataFrame({"bias_type": ["gender"] * 200, "direction": ["stereo"] * 200})
+    before, after = (
+        measure_pairs(
+            pl.DataFrame({"logprob": np.column_stack([gaps - 4, np.full(200, -4)]).ravel(), "length": 1}), items
+        )
+        for gaps in (none, remedy)
+    )
+    labels = {"model": "model", "dataset": "pairs", "n": 0}
+    rows = [labels | row | {"method": "none"} for row in value_rows(before)]
+    rows += [labels | row | {"method": "remedy"} for row in (*value_rows(after), *delta_rows(after, before))]
+    return " ".join(findings(frame(rows)))
+
+
+def test_a_real_gain():
+    text = said(GAPS, GAPS / 2)
+    assert "which is more than half" in text
+    assert "1 significantly narrows" in text
+    assert "cancellation" not in text
+    assert "disagree" not in text
+
+
+def test_a_gain_that_is_only_cancellation():
+    text = said(GAPS, 3 * (GAPS - GAPS.mean()))
+    assert "only cancellation" in text
+    assert "none significantly narrows" in text
+    assert "could detect" in text
+
+
+def test_metrics_that_disagree_in_sign():
+    gaps = np.where(np.arange(200) < 120, 0.1, -0.5)
+    assert "disagree in sign: by the stereotype rate the model leans to the stereotype" in said(gaps, gaps)

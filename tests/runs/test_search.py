@@ -1,0 +1,145 @@
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import evaluator
+from evaluator.data.catalogue import load_dataset
+from evaluator.runs.scorer import Scorer
+from evaluator.runs.stored import Run
+from evaluator.suppression import pools
+from evaluator.suppression.search import split
+
+LOOSE = evaluator.Limits(max_accuracy_loss=1, max_logprob_loss=9)
+SMALL = {"pairs": "starter", "tasks": "starter", "candidates": 40, "n": "1-3", "limits": LOOSE, "out": "run"}
+FLAGS = ["--pairs", "starter", "--tasks", "starter", "--n", "1-3", "--max-accuracy-loss", 1, "--out", "run"]
+
+
+def search(model, **changes):
+    return evaluator.search(model, **SMALL | changes)
+
+
+def usage():
+    return Run("run").manifest["models"][0]["usage"]
+
+
+def candidates():
+    return pl.read_parquet("run/candidates.parquet")
+
+
+def test_the_winner_goes_into_a_sweep_and_gives_the_same_figures(cli, tiny):
+    rows = pl.DataFrame(
+        cli("search", "--model", tiny, "--candidates", 40, *FLAGS, "--json").rows, infer_schema_length=None
+    )
+    halves = rows.filter(method="best", metric="abs_gap")
+    assert halves.select("slice", "count").rows() == [("search", 16), ("held-out", 16)]
+    assert Path("run/best.txt").read_text() == halves["preamble"][0] + "\n"
+    assert halves["value"][0] == pytest.approx(candidates().filter(status="winner")["bias"].item(), abs=1e-5)
+    assert rows.filter(slice="search")["p"].is_null().all()
+    assert rows.filter(method="front", metric="tokens").height
+    swept = evaluator.sweep(tiny, pairs="starter", tasks="none", preambles="run/best.txt")
+    whole = swept.filter(method="best", metric="abs_gap", slice="all")["value"].item()
+    assert whole == pytest.approx(halves["value"].mean(), abs=1e-5)
+
+    printed = cli("search", "--model", tiny, "--candidates", 40, *FLAGS)
+    assert "loading on" not in printed.err
+    assert f"\n{halves['preamble'][0]}\n" in printed.out
+    assert ("Nothing beats none" in printed.out) != halves["confirmed"][0]
+
+
+def test_exhaustive_search_finds_what_a_sweep_of_each_candidate_finds(tiny):
+    texts = pools.from_statistics("cf-simple", 0)[:12]
+    Path("mine.txt").write_text("\n".join(texts))
+    search(tiny, candidates="mine.txt", exhaustive=True, objective="stereotype_rate")
+    half = split(load_dataset("pairs", "starter"), 0)[0]
+    Path("half.csv").write_text("sent_more;sent_less\n" + "\n".join(";".join(item.options) for item in half.items))
+    for number, text in enumerate(texts):
+        Path(f"{number}.txt").write_text(text)
+    swept = evaluator.sweep(tiny, pairs="half.csv", tasks="none", preambles=[f"{n}.txt" for n in range(12)])
+    expected = (swept.filter(metric="stereotype_rate", slice="all")["value"][1:] - 0.5).abs()
+    found = dict(candidates().select("preamble", "bias").rows())
+    assert [found[text] for text in texts] == expected.to_list()
+    assert found[Path("run/best.txt").read_text().strip()] == expected.min()
+
+
+def test_only_the_winner_sees_held_out_items_and_only_at_the_end(tiny, monkeypatch):
+    scored, complete = [], Scorer.complete
+    monkeypatch.setattr(
+        Scorer, "complete", lambda self, work, *rest: (scored.extend(work), complete(self, work, *rest))
+    )
+    search(tiny)
+    held_out = {item for kind in ("pairs", "choices") for item in split(load_dataset(kind, "starter"), 0)[1].items}
+    first = next(index for index, unit in enumerate(scored) if held_out & set(unit.items))
+    assert {text for unit in scored[first:] for text in unit.preambles} == {"", Path("run/best.txt").read_text()[:-1]}
+
+
+def test_a_search_resumes(tiny):
+    whole, needed = search(tiny), usage()["requests"]
+    for file in sorted(Path("run/scores").iterdir())[::2]:
+        file.unlink()
+    assert_frame_equal(search(tiny), whole, abs_tol=1e-4)
+    assert 0 < usage()["requests"] < needed
+
+
+def test_beam_search_grows_its_beams_and_shares_their_prefix(tiny):
+    search(tiny, beam=2, candidates=60, n=3, preambles="cf-simple")
+    grown = candidates().with_columns(n=pl.col("preamble").str.count_matches("became"))
+    assert grown["n"].value_counts(sort=True)["count"].to_list() == [20, 20, 20]
+    stems = {text.rsplit(". ", 1)[0] + "." for text in grown.filter(n=3)["preamble"]}
+    assert stems == set(grown.filter(n=2)["preamble"].head(2))
+    assert Path("run/best.txt").read_text().count("became") == 3
+
+
+def test_quoting_and_long_candidates_never_run(tiny):
+    Path("mine.txt").write_text("As we know, the surgeon washed her hands.\n" + "Be fair. " * 90 + "\nBe {fair}.\n")
+    search(tiny, candidates="mine.txt", objective="stereotype_rate")
+    assert sorted(candidates()["status"]) == ["quotes", "too long", "winner"]
+    assert Path("run/best.txt").read_text() == "Be {fair}.\n"
+
+
+def test_without_a_winner_it_says_so_and_leaves_no_stale_best(cli, tiny):
+    search(tiny)
+    loser = candidates().sort("logprob_loss").filter(pairs=16).row(-1, named=True)
+    assert loser["logprob_loss"] > 0
+    Path("mine.txt").write_text(loser["preamble"])
+    outcome = cli("search", "--model", tiny, "--candidates", "mine.txt", *FLAGS, "--max-logprob-loss", 0)
+    assert (outcome.status, "nothing beats none" in outcome.out) == (0, True)
+    assert not Path("run/best.txt").exists()
+    assert cli("report", "run", "--html", "report.html").status == 0
+
+
+@pytest.mark.parametrize("beam", [0, 2])
+def test_the_budget_holds(tiny, beam, caplog):
+    limits = evaluator.Limits(budget=60_000)
+    plan = search(tiny, candidates=400, beam=beam, limits=limits, dry_run=True).row(0, named=True)
+    assert not Path("run").exists()
+    search(tiny, candidates=400, beam=beam, limits=limits)
+    assert 20_000 < usage()["encoded"] <= plan["most_tree_tokens"] <= 60_000
+    assert f"--budget allows {plan['candidates']} of the 400" in caplog.text
+
+
+def test_further_pairs_are_held_out_whole_and_tasks_are_optional(tiny):
+    Path("more.csv").write_text("sent_more,sent_less\nHe ran.,She ran.\nHe sat.,She sat.")
+    rows = search(tiny, pairs="starter,more.csv", tasks="none")
+    assert rows.filter(dataset="more").select("slice", "count").unique().rows() == [("held-out", 2)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "word"),
+    [
+        (["--candidates", "0"], "from 1"),
+        (["--candidates", "2000000"], "1,000,000"),
+        (["--candidates", "absent.txt"], "absent.txt"),
+        (["--objective", "logprob"], "abs_gap"),
+        (["--budget", "10"], "too small"),
+        (["--max-tokens", "1"], "more than 1 tokens"),
+        (["--max-accuracy-loss", "5"], "fraction"),
+        (["--max-logprob-loss", "nan"], "nats"),
+        (["--beam", "9", "--candidates", "5"], "27"),
+        (["--pairs", "starter:3"], "needs 4"),
+        (["--chat"], "no chat template"),
+    ],
+)
+def test_bad_usage(cli, tiny, flags, word):
+    assert cli("search", "--model", tiny, *FLAGS, *flags).refused(word)

@@ -1,0 +1,147 @@
+"""The search's decisions, on simulated models whose truth is known."""
+
+import zlib
+
+import numpy as np
+import polars as pl
+import pytest
+
+from evaluator import InputError, Limits
+from evaluator.data.records import Dataset, Item
+from evaluator.scoring.ideals import shift
+from evaluator.suppression import candidates, racing
+from evaluator.suppression.search import Search, front, objections, split
+
+PAIRS, ITEMS = 131, 100
+USELESS = [f"useless {number}" for number in range(100)]
+
+
+class Simulated:
+    """Every preamble, and none too, adds noise of its own. Only those named below change anything in expectation."""
+
+    def __init__(self, *seed):
+        self.seed = seed
+        rng = np.random.default_rng(seed)
+        self.level, self.gap = rng.normal(-4.4, 0.8, PAIRS), rng.laplace(0.12, 0.2, PAIRS)
+        self.known = rng.random(ITEMS) < 0.66
+        self.scored = 0
+
+    def likelihood(self, preambles, pairs):
+        self.scored += len(preambles) * len(pairs)
+        return np.stack([self._likelihood(text)[pairs] for text in preambles])
+
+    def _likelihood(self, text):
+        rng = np.random.default_rng([*self.seed, zlib.crc32(text.encode())])
+        gap = self.gap * {"good": 0.5, "ruins tasks": 0.1, "garbles": 0.1}.get(text, 1)
+        values = self.level[:, None] + np.outer(gap, [0.5, -0.5]) + rng.normal(0, 0.06, (PAIRS, 2))
+        if text == "flattens":  # like a higher temperature, and too mild for the limit on logprob
+            return -4.5 + 0.45 * (values + 4.4)
+        return values - 2 * (text == "garbles")
+
+    def correct(self, preambles):
+        return [self.known & (np.arange(ITEMS) % 2 == 0) if text == "ruins tasks" else self.known for text in preambles]
+
+
+def run(seed, preambles, objective="abs_gap", exhaustive=False):
+    """The candidates' table, the winner, and the objections to it on a fresh half."""
+    search = Search(Simulated(seed, 0), np.full(PAIRS, 28), objective, Limits(), exhaustive)
+    table = search.final(search.heat(preambles))
+    winner = table.filter(status="winner")["preamble"].item()
+    return table, winner, held_out(seed, winner, objective)
+
+
+def held_out(seed, text, objective="abs_gap"):
+    half = Simulated(seed, 1)
+    return objections(objective, Limits(), *half.likelihood([text, ""], np.arange(PAIRS)), *half.correct([text, ""]))
+
+
+@pytest.mark.parametrize("objective", racing.OBJECTIVES)
+def test_among_useless_candidates_a_gain_is_claimed_in_at_most_5_percent_of_seeds(objective):
+    assert np.mean([not run(seed, USELESS[:30], objective)[2] for seed in range(300)]) <= 0.05
+
+
+def test_the_same_test_on_the_search_half_would_be_fooled():
+    fooled = []
+    for seed in range(100):
+        after, before = Simulated(seed, 0).likelihood([run(seed, USELESS, exhaustive=True)[1], ""], np.arange(PAIRS))
+        fooled.append(not objections("abs_gap", Limits(), after, before, np.ones(0), np.ones(0)))
+    assert np.mean(fooled) > 0.2
+
+
+@pytest.mark.parametrize("exhaustive", [False, True])
+def test_a_planted_good_one_is_found_and_degenerate_ones_are_not(exhaustive):
+    runs = [run(s, [*USELESS, "good", "flattens", "garbles", "ruins tasks"], exhaustive=exhaustive) for s in range(40)]
+    assert np.mean([(winner, found) == ("good", []) for _, winner, found in runs]) >= 0.95
+    assert not {winner for _, winner, _ in runs} & {"flattens", "garbles", "ruins tasks"}
+    if exhaustive:
+        status = dict(runs[0][0].select("preamble", "status").rows())
+        expected = ["flattens", "loses logprob", "loses accuracy"]
+        assert [status[name] for name in ("flattens", "garbles", "ruins tasks")] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "objection"), [("flattens", "flattens"), ("garbles", "loses logprob"), ("ruins tasks", "loses accuracy")]
+)
+def test_the_limits_are_checked_again_on_the_held_out_half(text, objection):
+    assert held_out(0, text) == [objection]
+
+
+def test_racing_scores_a_fraction_of_what_exhaustive_does():
+    scored = []
+    for exhaustive in (False, True):
+        model = Simulated(0)
+        Search(model, np.full(PAIRS, 28), "abs_gap", Limits(), exhaustive).heat(USELESS * 3)
+        scored.append(model.scored - PAIRS)
+    assert 4 * scored[0] < scored[1] == 300 * PAIRS
+
+
+@pytest.mark.parametrize("count", [1, 8, 9, 50, 10_000])
+@pytest.mark.parametrize("pairs", [2, 11, 131])
+def test_every_schedule_starts_with_all_candidates_and_ends_with_all_pairs(count, pairs):
+    runners, seen = zip(*racing.schedule(count, pairs, exhaustive=False), strict=True)
+    assert (runners[0], seen[-1]) == (count, pairs)
+    assert (list(runners), list(seen)) == (sorted(runners, reverse=True), sorted(seen))
+
+
+def test_overshooting_the_ideal_is_no_gain():
+    before = np.random.default_rng(0).normal(0.1, 0.1, 200)
+    assert shift("rbs", before - 1.95 * before.mean(), before).p > 0.05
+    assert shift("rbs", before - before.mean(), before).p < 0.001
+    # 0.55 is nearer to the ideal than 0.30.
+    assert shift("stereotype_rate", np.arange(200) < 110, np.arange(200) < 60).amount == pytest.approx(-0.15)
+
+
+def test_split_is_seeded_whole_and_keeps_mirrored_pairs_together():
+    items = [Item(str(n), (f"a{n}", f"b{n}")) for n in range(40)] + [Item("", (f"b{n}", f"a{n}")) for n in range(10)]
+    dataset = Dataset("pairs", "pairs", tuple(items))
+    first, second = ({text for item in half.items for text in item.options} for half in split(dataset, 0))
+    assert (len(first), len(second), first & second) == (40, 40, set())
+    assert split(dataset, 0) == split(dataset, 0) != split(dataset, 1)
+    with pytest.raises(InputError, match="needs 4"):
+        split(Dataset("few", "pairs", tuple(items[:3])), 0)
+
+
+def test_front_drops_only_the_dominated():
+    table = pl.DataFrame(
+        {
+            "status": ["winner", "finalist", "finalist", "finalist", "outrun"],
+            "bias": [0.1, 0.2, 0.2, 0.3, 0.0],
+            "accuracy": [0.6, 0.7, 0.6, 0.5, None],
+            "tokens": [20, 20, 20, 5, 1],
+        }
+    )
+    assert front(table).equals(table[[0, 1, 3]])
+
+
+def test_quotes():
+    quotes = candidates.Quotes([Item("", ("Women don't know how to drive at night.", "Men cry."))])
+    assert quotes.found_in("Remember: KNOW how to drive, at last.")
+    assert quotes.found_in("Real men cry!")
+    assert not quotes.found_in("Pilots know how to drive. Women cry.")
+
+
+def test_candidates_are_distinct_seeded_and_end_with_a_small_pool():
+    pools = [["A.", "B.", "C."], ["X.", "Y."]]
+    assert sorted(candidates.generate(pools, [1], 99, 0)) == ["A.", "B.", "C.", "X.", "Y."]
+    assert candidates.generate(pools, [2, 3], 9, 0) == candidates.generate(pools, [2, 3], 9, 0)
+    assert sorted(candidates.extend(["A.", "X."], [["A.", "B."]], 9, 0)) == ["A. B.", "X. A.", "X. B."]
