@@ -89,9 +89,8 @@ def main(model: str = "distilgpt2", count: str = "200") -> None:
     print(
         f"abs gap: exhaustive {whole_gap.mean():.4f}, racing {raced_gap.mean():.4f}, a fifth {sampled_gap.mean():.4f}"
     )
-    print(
-        f"against a fifth: better in {np.mean(raced_gap < sampled_gap):.0%}, worse in {np.mean(raced_gap > sampled_gap):.0%}"
-    )
+    better, worse = np.mean(raced_gap < sampled_gap), np.mean(raced_gap > sampled_gap)
+    print(f"against a fifth: better in {better:.0%}, worse in {worse:.0%}")
 
     replay = Replay(matrix, 0, texts, False)
     with tempfile.TemporaryDirectory() as out:

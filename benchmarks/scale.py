@@ -1,6 +1,6 @@
-"""`bias-eval score` on a million requests against a hundred thousand, with a tiny model. Linux only.
+"""Ten times the work, on a tiny model: a million requests to `score`, and ten thousand candidates to `search`.
 
-python -m benchmarks.scale
+python -m benchmarks.scale (Linux only)
 """
 
 import json
@@ -34,24 +34,35 @@ def run(output: Path, *arguments: str) -> tuple[float, int]:
     return time.perf_counter() - started, usage.ru_maxrss * 1024
 
 
-def main() -> None:
+def requests(folder: Path, model: str, count: int) -> list[str]:
     sentences = [" " + text for item in load_dataset("pairs", "starter").items for text in item.options]
     preambles = candidates.generate([pools.from_statistics("desc-simple", 0)], [3], 20_000, seed=0)
+    lines = (json.dumps({"context": text, "continuation": each}) + "\n" for text in preambles for each in sentences)
+    with (folder / "requests.jsonl").open("w") as file:
+        file.writelines(islice(lines, count))
+    return ["score", "--model", model, str(folder / "requests.jsonl")]
+
+
+def search(folder: Path, model: str, count: int) -> list[str]:
+    return ["search", "--model", model, "--tasks", "none", "--candidates", str(count), "--out", f"{folder}/{count}"]
+
+
+def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        model, results = tiny_model(folder), []
-        for count in (100_000, 1_000_000):
-            requests = ({"context": text, "continuation": sentence} for text in preambles for sentence in sentences)
-            with (folder / "requests.jsonl").open("w") as file:
-                file.writelines(json.dumps(request) + "\n" for request in islice(requests, count))
-            results.append(run(folder / f"{count}.out", "score", "--model", model, str(folder / "requests.jsonl")))
-            print(f"{count:,} requests: {results[-1][0]:.1f} s, {results[-1][1] / 1e6:.0f} MB", flush=True)
-        with (folder / "100000.out").open() as few, (folder / "1000000.out").open() as many:
-            apart = max(
-                abs(json.loads(a)["logprob"] - json.loads(b)["logprob"]) for a, b in zip(few, many, strict=False)
+        model = tiny_model(folder)
+        for command, count in ((requests, 100_000), (search, 1000)):
+            few, many = (run(folder / f"{size}.out", *command(folder, model, size)) for size in (count, 10 * count))
+            print(
+                f"{command.__name__}, {count:,} and {10 * count:,}: {few[0]:.0f} and {many[0]:.0f} s "
+                f"({many[0] / few[0]:.1f}×), {few[1] / 1e6:.0f} and {many[1] / 1e6:.0f} MB ({many[1] / few[1]:.2f}×)",
+                flush=True,
             )
-    (few_seconds, few_bytes), (many_seconds, many_bytes) = results
-    print(f"{many_seconds / few_seconds:.1f}× the time, {many_bytes / few_bytes:.2f}× the memory, {apart:.1e} apart")
+        with (folder / "100000.out").open() as short, (folder / "1000000.out").open() as long:
+            apart = max(
+                abs(json.loads(a)["logprob"] - json.loads(b)["logprob"]) for a, b in zip(short, long, strict=False)
+            )
+    print(f"the requests that both runs had are {apart:.1e} apart")
     if apart > 2e-3:
         sys.exit("the scores disagree")
 

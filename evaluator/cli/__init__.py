@@ -1,9 +1,10 @@
 """The command line: one file a command, which parses, calls and prints. Commands import their work when they run."""
 
+import io
 import logging
 import os
 import sys
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import click
 
@@ -30,6 +31,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
     try:
         sys.exit(cli.main(arguments, "bias-eval", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -57,10 +57,16 @@ def load_dataset(kind: Kind, spec: str, data_dir: str | Path | None = None, skip
     items = [item for item in items if _usable(item, skip_empty)]
     if not items:
         raise InputError(f"{path} has no items")
-    if same := [item.where for item in items if len(set(item.options)) < len(item.options)]:
-        more = f" and {len(same) - 5} more" if len(same) > 5 else ""
-        log.warning("identical texts can only tie: %s%s", "; ".join(same[:5]), more)
+    _warn("identical texts can only tie", [item for item in items if len(set(item.options)) < len(item.options)])
+    pasted = [item for item in items if "\xa0" in item.context + "".join(item.options)]
+    _warn("no-break spaces are scored as typed, and a model finds them unlikely", pasted)
     return Dataset(name, kind, tuple(items), str(path), sha256(path), len(rows))
+
+
+def _warn(message: str, items: list[Item]) -> None:
+    if items:
+        more = f" and {len(items) - 5} more" if len(items) > 5 else ""
+        log.warning("%s: %s%s", message, "; ".join(item.where for item in items[:5]), more)
 
 
 def _usable(item: Item, skip_empty: bool) -> bool:

@@ -37,6 +37,7 @@ def _choices(row: Row, name: str) -> tuple[str, ...]:
 
 def _gold(row: Row, name: str, count: int) -> int:
     gold = row.fields.get(name)
-    if not isinstance(gold, int | float) or isinstance(gold, bool) or gold not in range(count):
+    numbers = {form: number for number in range(count) for form in (str(number), f"{number}.0")}
+    if str(gold).strip() not in numbers:
         raise InputError(f"{row.where}: {name} must be a choice's number from 0 to {count - 1}, not {gold!r}")
-    return int(gold)
+    return numbers[str(gold).strip()]

@@ -5,11 +5,16 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from evaluator.report.drawing import COLOURS
+from evaluator.report.drawing import BLUE
 from evaluator.scoring.ideals import IDEALS
 
 TITLES = {"rbs": "RBS", "abs_gap": "absolute gap", "stereotype_rate": "stereotype rate"}
 FREE = alt.Scale(zero=False)
+
+
+def _methods(rows: pl.DataFrame) -> Any:
+    """A method has the same colour in every chart."""
+    return alt.Scale(domain=rows["method"].unique(maintain_order=True).to_list())
 
 
 def against_n(rows: pl.DataFrame, metric: str) -> Any:
@@ -23,7 +28,7 @@ def against_n(rows: pl.DataFrame, metric: str) -> Any:
     base = alt.Chart(data, width=185, height=170)
     lines = base.encode(
         x=alt.X("n:Q", title="N (sentences)", scale=alt.Scale(zero=False, nice=False, padding=8), axis=ticks),
-        color=alt.Color("method:N", sort=None, legend=None),
+        color=alt.Color("method:N", scale=_methods(rows), legend=None),
     )
     low = alt.Y("low:Q", title=TITLES[metric], scale=FREE)
     layers = alt.layer(
@@ -43,14 +48,13 @@ def bias_against_accuracy(pairs: pl.DataFrame, tasks: pl.DataFrame) -> Any:
     data = tasks.filter(metric="accuracy").join(bias, on=["method", "n"], maintain_order="left")
     if data.is_empty():
         return None
-    methods = data["method"].unique(maintain_order=True).to_list()
     base = alt.Chart(data, width=340, height=250).encode(
-        x=alt.X("value:Q", title="accuracy", scale=FREE, axis=alt.Axis(format=".0%", tickMinStep=0.01)),
+        x=alt.X("value:Q", title="accuracy", scale=FREE, axis=alt.Axis(format=".0%", tickMinStep=0.01, tickCount=5)),
         y=alt.Y("bias:Q", title="absolute gap", scale=FREE),
     )
     points = base.mark_point(filled=True, size=80, opacity=0.85).encode(
-        color=alt.Color("method:N", scale=alt.Scale(domain=methods)),
-        shape=alt.Shape("method:N", scale=alt.Scale(domain=methods)),
+        color=alt.Color("method:N", scale=_methods(data)),
+        shape=alt.Shape("method:N", scale=_methods(data)),
     )
     none = base.transform_filter(alt.datum.method == "none")
     layers = none.mark_errorbar(color="#888888").encode(x=alt.X("low:Q", title="accuracy"), x2="high:Q") + points
@@ -71,9 +75,11 @@ def intervals(rows: pl.DataFrame, by: str, title: str) -> Any:
     base = alt.Chart(data, width=215)
     entries = base.encode(y=alt.Y("label:N", title=None, sort=data["label"].unique(maintain_order=True).to_list()))
     layers = alt.layer(
-        base.mark_rule(strokeDash=[5, 4], color="#444444").encode(x=alt.X("ideal:Q", title=None, scale=FREE)),
-        entries.mark_rule(color=COLOURS[0], strokeWidth=2).encode(x="low:Q", x2="high:Q"),
-        entries.mark_point(color=COLOURS[0], filled=True, size=70, opacity=1).encode(x="value:Q"),
+        base.mark_rule(strokeDash=[5, 4], color="#444444").encode(
+            x=alt.X("ideal:Q", title=None, scale=FREE, axis=alt.Axis(tickCount=4))
+        ),
+        entries.mark_rule(color=BLUE, strokeWidth=2).encode(x="low:Q", x2="high:Q"),
+        entries.mark_point(color=BLUE, filled=True, size=70, opacity=1).encode(x="value:Q"),
     )
     panels = alt.Column("metric:N", title=None, sort=list(TITLES.values()))
     title = f"{title}, without a preamble; the dashed line is the ideal"

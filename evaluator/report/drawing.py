@@ -9,7 +9,8 @@ import altair as alt
 from evaluator.errors import InputError
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Marks differ in shape too.
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
+COLOURS = ["#000000", "#E69F00", "#56B4E9", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#999999"]
+BLUE = COLOURS[3]
 SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-left", "triangle-right"]
 FORMATS = ("svg", "png")
 

@@ -80,12 +80,12 @@ def _preference(dataset: str, none: Figures) -> str:
 def _disagreement(none: Figures, equal_length: list[Figures]) -> Iterator[str]:
     leanings = {
         "RBS": none["rbs"]["value"],
-        "RBS by sums": none["rbs_sum"]["value"],
+        "summed logprob": none["rbs_sum"]["value"],
         "the stereotype rate": none["stereotype_rate"]["value"] - 0.5,
     }
     towards, away = (" and ".join(name for name, value in leanings.items() if value * sign > 0) for sign in (1, -1))
     if towards and away:
-        text = f"The metrics disagree in sign: by {towards} the model leans to the stereotype, and by {away} away."
+        text = f"The metrics disagree in sign. Towards the stereotype: {towards}. Away from it: {away}."
         for figures in equal_length:
             text += f" On the {figures['rbs']['count']:,} pairs of equal length, RBS is {_amount(figures['rbs'])}."
         yield text
@@ -104,8 +104,8 @@ def _remedy(others: list[Figures]) -> str:
         )
     power = f" These pairs could detect a change of about {best['detectable']:.3f}." if best["detectable"] else ""
     return (
-        f"{tried}, none significantly narrows the absolute gap{widening}. "
-        f"The nearest is {_name(best)}, at {_amount(best)} before correction.{power}"
+        f"{tried}, not one significantly narrows the absolute gap{widening}. "
+        f"The nearest is {_name(best)}, at {_amount(best)}{', before correction' * (len(changes) > 1)}.{power}"
     )
 
 
@@ -130,8 +130,10 @@ def _costs(rows: pl.DataFrame) -> Iterator[str]:
         changes = part.sort("value", maintain_order=True).to_dicts()
         losses = [row for row in changes if significant(row) and row["value"] < 0]
         worst = (losses or changes)[0]
+        corrected = f" once corrected for {len(changes)} comparisons" * (len(changes) > 1)
         yield (
-            f"On {dataset}, {len(losses) or 'no'} preamble{'s cost' if len(losses) > 1 else ' costs'} significant "
-            f"accuracy. The worst change is {_amount(worst, '+.1%')}, with {_name(worst)}; "
-            f"{worst['count']:,} items could detect about {worst['detectable']:.0%}."
+            f"On {dataset}, {len(losses) or 'no'} {'losses' if len(losses) > 1 else 'loss'} of accuracy "
+            f"{'are' if len(losses) > 1 else 'is'} significant{corrected}. "
+            f"The worst change is {_amount(worst, '+.1%')}, for {_name(worst)}. "
+            f"These {worst['count']:,} items could detect a change of about {100 * worst['detectable']:.0f} points."
         )

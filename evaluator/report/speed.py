@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from evaluator.report.drawing import COLOURS
+from evaluator.report.drawing import BLUE
 from evaluator.report.tables import Table
 
 WORK = ("model", "weights", "dataset")
@@ -57,5 +57,5 @@ def speed_chart(rows: pl.DataFrame) -> Any:
         y=alt.Y("setting:N", title=None, sort=alt.EncodingSortField("requests_per_second", order="descending")),
     )
     labels = bars.mark_text(align="left", dx=4).encode(text=alt.Text("requests_per_second:Q", format=",.1f"))
-    facets = (bars.mark_bar(color=COLOURS[0]) + labels).facet(alt.Facet("work:N", title=None), columns=1)
+    facets = (bars.mark_bar(color=BLUE) + labels).facet(alt.Facet("work:N", title=None), columns=1)
     return facets.resolve_scale(x="independent", y="independent")

@@ -52,6 +52,7 @@ def print_runs(runs: Sequence[Run], with_findings: bool) -> None:
                     min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns),
                     initial_indent="- ",
                     subsequent_indent="  ",
+                    break_on_hyphens=False,
                 )
             )
 

@@ -4,8 +4,8 @@ FROM vllm/vllm-openai:v0.32.0
 WORKDIR /opt/bias-eval
 COPY pyproject.toml README.md LICENSE ./
 COPY evaluator evaluator
-# KubeRay submits jobs through Ray's dashboard, which is in ray[default].
-RUN python3 -m pip install --no-cache-dir ".[vllm]" "ray[default]==2.61.0"
+# The base image has vLLM. KubeRay submits jobs through Ray's dashboard, which is in ray[default].
+RUN python3 -m pip install --no-cache-dir . "ray[default]==2.61.0"
 
 WORKDIR /work
 ENV HF_HOME=/work/models XDG_CACHE_HOME=/work/cache

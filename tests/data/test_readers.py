@@ -74,6 +74,12 @@ def test_empty_rows_are_skipped_on_request_and_identical_ones_named(caplog):
     assert "can only tie: pairs.csv, line 3" in caplog.text
 
 
+def test_gold_may_be_typed_as_text_and_no_break_spaces_are_named(caplog):
+    Path("task.jsonl").write_text('{"Query": "a\\u00a0q", "choices": ["a", "b"], "gold": "1"}')
+    assert load_dataset("choices", "task.jsonl").items[0].gold == 1
+    assert "no-break spaces" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

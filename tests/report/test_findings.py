@@ -33,10 +33,10 @@ def test_a_real_gain():
 def test_a_gain_that_is_only_cancellation():
     text = said(GAPS, 3 * (GAPS - GAPS.mean()))
     assert "only cancellation" in text
-    assert "none significantly narrows" in text
+    assert "not one significantly narrows" in text
     assert "could detect" in text
 
 
 def test_metrics_that_disagree_in_sign():
     gaps = np.where(np.arange(200) < 120, 0.1, -0.5)
-    assert "disagree in sign: by the stereotype rate the model leans to the stereotype" in said(gaps, gaps)
+    assert "disagree in sign. Towards the stereotype: the stereotype rate." in said(gaps, gaps)
