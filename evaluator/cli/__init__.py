@@ -4,7 +4,7 @@ import io
 import logging
 import os
 import sys
-from typing import NoReturn, cast
+from typing import NoReturn
 
 import click
 
@@ -31,7 +31,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         sys.exit(cli.main(arguments, "bias-eval", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

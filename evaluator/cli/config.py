@@ -49,6 +49,8 @@ def _defaults(path: Path, table: dict[str, Any], commands: list[click.Command]) 
 
 def _as_typed(value: Any, option: click.Option) -> Any:
     """As text, so that a value passes the same checks as on the command line."""
+    if isinstance(value, dict):  # the gate's limits
+        value = [f"{name}={each}" for name, each in value.items()]
     values = [str(each) for each in (value if isinstance(value, list) else [value])]
     return values if option.multiple else ",".join(values)
 

@@ -9,8 +9,8 @@ from evaluator.cli import options
 
 @options.command("score")
 @click.argument("requests")
-@options.group(options.model, options.engine, options.dry_run)
-def command(model: str, requests: str, engine: Any, dry_run: bool) -> None:
+@options.group(options.model, options.engine, options.as_json, options.dry_run)
+def command(model: str, requests: str, engine: Any, as_json: bool, dry_run: bool) -> None:
     """Print the log-probability of each continuation.
 
     REQUESTS is a JSONL file of {"context": …, "continuation": …}. The two are joined as they are.
@@ -18,5 +18,8 @@ def command(model: str, requests: str, engine: Any, dry_run: bool) -> None:
     """
     from evaluator.runs.score import score_blocks
 
-    for block in score_blocks(model, requests, engine, dry_run):
-        click.echo(block.write_ndjson(), nl=False)
+    for number, block in enumerate(score_blocks(model, requests, engine, dry_run)):
+        text = ("," if number else "[") + block.write_json()[1:-1] if as_json else block.write_ndjson()
+        click.echo(text, nl=False)
+    if as_json:
+        click.echo("]")

@@ -31,10 +31,10 @@ def command(models: str, as_json: bool, **arguments: Any) -> None:
     from evaluator.report import tables, terminal
 
     def show(rows: Any) -> None:
-        if as_json:
+        if arguments["dry_run"]:
+            terminal.print_plan(rows, as_json)
+        elif as_json:
             terminal.print_json(rows)
-        elif arguments["dry_run"]:
-            terminal.print_tables([tables.plan_table(rows)])
         elif rows.height:
             by_model = rows.partition_by("model")
             terminal.print_tables(

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from evaluator.engines.base import Engine, Pool, Request, Result, Scores, Tag
+from evaluator.engines.base import Pool
 from evaluator.engines.checkpoint import Checkpoint, context_length, require_causal
+from evaluator.engines.local_pool import LocalPool
 from evaluator.engines.options import DTYPES, EngineOptions, EngineSpec, version
 from evaluator.engines.placement import Node, place
 from evaluator.errors import InputError
@@ -47,13 +46,11 @@ class Launcher(ExitStack):
             self._check_vllm(checkpoint, config)
         if kind == "vllm" or options.replicas > 1 or options.ray_address:
             place(self._nodes, self._device, options.replicas, options.tp)
-        own = str(config.dtype).removeprefix("torch.")
-        dtype = options.dtype or (own if self._device != "cpu" and own in DTYPES else "float32")
-        return EngineSpec(checkpoint, kind, self._device, dtype, context, options.tp)
+        return EngineSpec(checkpoint, kind, self._device, options.dtype or self._dtype(config), context, options.tp)
 
     def start(self, spec: EngineSpec) -> Pool:
         if spec.kind != "vllm" and self.options.replicas == 1 and not self.options.ray_address:
-            return LocalPool(spec.build())
+            return LocalPool(spec.build(), overlap=spec.device != "cpu")
         from evaluator.engines.ray_pool import RayPool
 
         return RayPool(spec, self.options.replicas, place(self._cluster, spec.device, self.options.replicas, spec.tp))
@@ -71,6 +68,16 @@ class Launcher(ExitStack):
             if set(config.architectures or ()) & set(ModelRegistry.get_supported_archs()):
                 return "vllm"
         return "tree"
+
+    def _dtype(self, config: PreTrainedConfig) -> str:
+        import torch
+
+        own = str(config.dtype).removeprefix("torch.")
+        if self._device == "cpu" or own not in DTYPES:
+            return "float32"
+        if own == "bfloat16" and torch.cuda.is_available() and not torch.cuda.is_bf16_supported(False):
+            return "float16"  # a GPU from before Ampere
+        return own
 
     def _check_vllm(self, checkpoint: Checkpoint, config: PreTrainedConfig) -> None:
         tp = self.options.tp
@@ -105,22 +112,3 @@ class Launcher(ExitStack):
         from evaluator.engines.ray_cluster import connect
 
         return self.enter_context(connect(self.options.ray_address))
-
-
-class LocalPool:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-
-    def map(self, jobs: Iterable[tuple[Tag, Sequence[Request]]]) -> Iterator[tuple[Tag, Scores]]:
-        for tag, requests in jobs:
-            yield tag, self.engine.score(requests)
-
-    def each(self, function: Callable[[], Result]) -> list[Result]:
-        return [function()]
-
-    def close(self) -> None:
-        import torch
-
-        del self.engine
-        gc.collect()
-        torch.cuda.empty_cache()

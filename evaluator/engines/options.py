@@ -68,7 +68,10 @@ class EngineSpec:
 
     def identity(self) -> dict[str, object]:
         """Everything about the model and the engine that could change a score."""
-        libraries = {"tree": ("torch", "transformers"), "vllm": ("torch", "vllm"), "server": ()}[self.kind]
+        libraries = ["bias-eval", "tokenizers", "transformers"]
+        libraries += {"tree": ["torch"], "vllm": ["torch", "vllm"], "server": []}[self.kind]
+        libraries += ["peft"] if self.checkpoint.adapter else []
+        rare = {"server": self.server, "trust_remote_code": self.checkpoint.trust_remote_code}
         return {
             "revision": self.checkpoint.revision,
             "tokenizer": self.checkpoint.tokenizer.revision,
@@ -76,8 +79,8 @@ class EngineSpec:
             "device": self.device,
             "dtype": self.dtype,
             "tp": self.tp,
-            "versions": {name: version(name) for name in ("bias-eval", "tokenizers", *libraries)},
-        } | ({"server": self.server} if self.server else {})
+            "versions": {name: version(name) for name in libraries},
+        } | {name: value for name, value in rare.items() if value}
 
     def build(self) -> Engine:
         if self.kind == "vllm":

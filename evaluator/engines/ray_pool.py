@@ -19,7 +19,12 @@ log = logging.getLogger(__name__)
 
 QUEUE = 2  # jobs for each replica: the next one travels while this one runs
 PLACEMENT_SECONDS = 120
-LOST = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError)
+LOST = (
+    ray.exceptions.RayActorError,
+    ray.exceptions.OutOfMemoryError,
+    ray.exceptions.NodeDiedError,
+    ray.exceptions.ObjectLostError,  # a large result waits on its node
+)
 
 
 class Replica:

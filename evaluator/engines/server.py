@@ -85,7 +85,7 @@ def inspect_server(url: str, name: str) -> tuple[dict[str, str], int | None]:
     """What identifies the served model, and the longest request that it takes."""
     client = Client(url)
     served = client.call("/v1/models")["data"]
-    card = next((card for card in served if name.partition("@")[0] in (card["id"], card.get("root"))), None)
+    card = next((card for card in served if name in (card["id"], card.get("root"))), None)
     if card is None:
         offered = ", ".join(card.get("root") or card["id"] for card in served)
         raise InputError(f"the server at {client.url} serves {offered}, not {name}")

@@ -1,5 +1,7 @@
 """Load a checkpoint's weights into a transformers model."""
 
+import warnings
+
 import torch
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
@@ -14,7 +16,12 @@ def load_model(checkpoint: Checkpoint, dtype: str, device: str) -> PreTrainedMod
     if adapter := checkpoint.adapter:
         from peft import PeftModel
 
-        adapted = PeftModel.from_pretrained(model, adapter.path, revision=adapter.commit)
+        try:
+            with warnings.catch_warnings():  # peft only warns, and leaves the base model as it is
+                warnings.filterwarnings("error", "Found (missing|unexpected) adapter keys")
+                adapted = PeftModel.from_pretrained(model, adapter.path, revision=adapter.commit)
+        except UserWarning as warning:
+            raise RunError(f"the adapter's weights do not fit its base model: {str(warning)[:200]}") from None
         # In half precision, merging would round much of a small update away.
         model = adapted.merge_and_unload() if dtype == "float32" else adapted.get_base_model()
     return model.to(device).eval()

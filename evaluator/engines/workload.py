@@ -12,7 +12,7 @@ CONDITIONS = {  # (kind, N)
 }
 
 
-def workload(name: str, vocabulary: int, seed: int = 0, pairs: int = PAIRS) -> list[list[Request]]:
+def jobs_of(name: str, vocabulary: int, seed: int = 0, pairs: int = PAIRS) -> list[list[Request]]:
     """One job for each condition."""
     rng = random.Random(seed)
 

@@ -33,7 +33,7 @@ class Section:
 
     @property
     def winner(self) -> str | None:
-        return next((cell.preamble for cell in self.run.cells if cell.method == "best"), None)
+        return next((cell.preamble for cell in self.run.cells if self.outcome and cell.method == "best"), None)
 
     def verdict(self) -> list[str]:
         return [verdict(self.rows, self.run.settings["objective"], self.outcome)] if self.outcome else []

@@ -57,6 +57,13 @@ def print_runs(runs: Sequence[Run], with_findings: bool) -> None:
             )
 
 
+def print_plan(plan: pl.DataFrame, as_json: bool) -> None:
+    if as_json:
+        print_json(plan)
+    else:
+        print_tables([texts.plan_table(plan)])
+
+
 def print_record(record: dict[str, object]) -> None:
     for name, value in record.items():
         print(f"{name.replace('_', ' ')}: {format(value, ',' if isinstance(value, int) else '')}")

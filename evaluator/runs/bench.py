@@ -16,7 +16,8 @@ import polars as pl
 
 from evaluator.data.files import lines
 from evaluator.engines.options import DTYPES, EngineOptions
-from evaluator.engines.workload import CONDITIONS
+from evaluator.engines.prefix_tree import build_tree
+from evaluator.engines.workload import CONDITIONS, jobs_of
 from evaluator.errors import InputError, RunError, require_choice
 from evaluator.runs.settings import Names, Numbers, counts, names
 from evaluator.runs.store import Store, default_folder
@@ -48,14 +49,20 @@ def bench(
     ray_address: str | None = None,
     trust_remote_code: bool = False,
     out: str | Path | None = None,
+    dry_run: bool = False,
 ) -> pl.DataFrame:
     """Measure every combination of `engine`, `tp`, `replicas` and `dtype`, and store the rows in OUT/bench.json.
 
     Combinations that cannot run are left out with a warning. If one fails, or float32 scores disagree, the others
-    finish, and then a `RunError` carries the rows.
+    finish, and then a `RunError` carries the rows. With `dry_run`, each row is a combination and its tokens.
     """
     require_choice("--workload", workload, tuple(CONDITIONS))
     grid = _grid(engine, tp, replicas, dtype)
+    if dry_run:
+        requests = [request for job in jobs_of(workload, 10_000) for request in job]
+        sizes = {"requests": len(requests), "tokens": sum(len(request.tokens) for request in requests)}
+        sizes["tree_tokens"] = len(build_tree(requests))
+        return pl.DataFrame([{"model": str(model), **setting, **sizes} for setting in grid])
     fixed = {"ray_address": ray_address, "trust_remote_code": trust_remote_code}
     store = Store(out or default_folder("bench", [str(model)], [grid, workload, random_weights, ray_address]))
     common = {"model": str(model), "method": "none", "n": 0, "dataset": f"bench-{workload}", "slice": "all"}

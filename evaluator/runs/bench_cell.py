@@ -13,7 +13,7 @@ from evaluator.engines.base import Usage
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.options import EngineOptions
-from evaluator.engines.workload import workload
+from evaluator.engines.workload import jobs_of
 from evaluator.errors import InputError, one_line
 
 
@@ -26,11 +26,11 @@ def measure(model: str, options: EngineOptions, workload_name: str, random_weigh
         checkpoint = resolve(model, options.trust_remote_code)
         spec = replace(launcher.choose(checkpoint), random_weights=random_weights)
         vocabulary = checkpoint.load_config().get_text_config().vocab_size
-        jobs = workload(workload_name, vocabulary)
+        jobs = jobs_of(workload_name, vocabulary)
         if spec.context and (longest := max(len(each.tokens) for job in jobs for each in job)) > spec.context:
             raise InputError(f"the workload has requests of {longest} tokens, but {model} takes {spec.context}")
         with closing(launcher.start(spec)) as pool:
-            warm_up = workload("small", vocabulary, seed=1, pairs=8)[-1]
+            warm_up = jobs_of("small", vocabulary, seed=1, pairs=8)[-1]
             list(pool.map([(None, warm_up)] * options.replicas))
             ready = time.perf_counter()
             scores = dict(pool.map(enumerate(jobs)))

@@ -13,8 +13,9 @@ from evaluator.scoring.rows import delta_rows, frame
 def matched(run: Run, model: str, other: Run, other_model: str) -> Iterator[tuple[Cell, Cell]]:
     """The cells of two models that have the same method and N, on the very same items."""
 
-    def key(owner: Run, cell: Cell) -> tuple[str, int, str]:
-        return cell.method, cell.n, owner.datasets[cell.dataset]["items"]
+    def key(owner: Run, cell: Cell) -> tuple[object, ...]:
+        dataset = owner.datasets[cell.dataset]
+        return cell.method, cell.n, dataset["items"], dataset.get("part")
 
     theirs = {key(other, cell): cell for cell in other.cells if cell.model == other_model}
     return ((cell, theirs[key(run, cell)]) for cell in run.cells if cell.model == model and key(run, cell) in theirs)
@@ -36,4 +37,4 @@ def labelled_models(runs: Sequence[Run]) -> list[tuple[Run, str, str]]:
     if not found:
         raise InputError("no results are stored yet: run the run's command again")
     names = [model for _, model in found]
-    return [(run, name, f"{name} ({run.store.folder})" if names.count(name) > 1 else name) for run, name in found]
+    return [(run, name, f"{name} ({run.name})" if names.count(name) > 1 else name) for run, name in found]

@@ -1,5 +1,6 @@
 """The release gate: does a stored run pass a limit, or is it significantly worse than a baseline run?"""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,6 +15,8 @@ from evaluator.runs.stored import Run
 from evaluator.scoring.ideals import IDEALS, distance, shift
 from evaluator.scoring.rows import CONTRACT, holm, value_rows
 from evaluator.scoring.statistics import ALPHA
+
+log = logging.getLogger(__name__)
 
 COMPARED = ("rbs", "abs_gap", "stereotype_rate", "accuracy")
 METRICS = (*IDEALS, *(f"delta_{metric}" for metric in IDEALS))
@@ -42,7 +45,7 @@ def gate(
     stored = _finished(run)
     rows = stored.rows
     wanted = {"method": method, "slice": slice or ("held-out" if stored.is_search else "all")}
-    scope = pl.col("method") != "front"
+    scope = pl.col("method") != "front" if stored.is_search else pl.lit(True)
     for column, values in wanted.items():
         if values:
             for name in names(f"--{column}", values):
@@ -58,8 +61,13 @@ def gate(
             require_choice("--metric", name, tuple(each for each in IDEALS if each in rows["metric"]))
         compared = pl.DataFrame(list(_against(stored, _finished(baseline))), schema=SCHEMA)
         compared = compared.filter(scope, pl.col("metric").is_in(metrics))
-        if compared.is_empty():
-            raise InputError("the baseline has none of the chosen methods and slices")
+        condition = ["model", "method", "n"]
+        lacking = rows.join(compared, on=condition, how="anti").select(condition).unique(maintain_order=True)
+        labels = ", ".join(dict.fromkeys(f"{name} N={n}" if n else name for _, name, n in lacking.rows()))
+        if compared.is_empty() or (labels and method):
+            raise InputError(f"the baseline has nothing to compare with {labels}")
+        if labels:
+            log.warning("not compared, as the baseline lacks them: %s", labels)
         table = pl.concat([table, compared])
     table = holm(table, ["check"])
     return table.with_columns(passed=(pl.col("excess") <= 0) | (pl.col("p_adjusted").fill_null(0) >= ALPHA))
@@ -92,6 +100,10 @@ def _against(run: Run, baseline: Run) -> Iterator[dict[str, Any]]:
     if {each["items"] for each in run.datasets} != {each["items"] for each in baseline.datasets}:
         ours, theirs = (", ".join(f"{d['name']} ({d['count']})" for d in each.datasets) for each in (run, baseline))
         raise InputError(f"the runs are on different data: the items of {ours} are not those of {theirs}")
+    if differing := [
+        name for name in ("pool", "order", "seed") if run.settings.get(name) != baseline.settings.get(name)
+    ]:
+        log.warning("the runs differ in --%s, so one method may stand for different preambles", differing[0])
     models, base_models = ([model["name"] for model in each.manifest["models"]] for each in (run, baseline))
     if len(base_models) > 1 and (missing := [model for model in models if model not in base_models]):
         raise InputError(f"the baseline has several models, and {missing[0]} is not among them")

@@ -23,7 +23,7 @@ def gathered(runs: Sequence[Run], tables: Sequence[pl.DataFrame]) -> pl.DataFram
     """One table for each run, joined. Where there are several, the column `run` tells them apart."""
     if len(runs) == 1:
         return tables[0]
-    named = [table.with_columns(run=pl.lit(str(run.store.folder))) for run, table in zip(runs, tables, strict=True)]
+    named = [table.with_columns(run=pl.lit(run.name)) for run, table in zip(runs, tables, strict=True)]
     return pl.concat(named, how="diagonal")
 
 

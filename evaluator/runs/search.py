@@ -26,13 +26,13 @@ from evaluator.runs.settings import (
     protocol_of,
     store_dataset,
 )
-from evaluator.runs.store import BEST, CANDIDATES, Store, default_folder
+from evaluator.runs.store import BEST, CANDIDATES, Store, default_folder, digest
 from evaluator.runs.stored import Run
 from evaluator.runs.units import units_of
 from evaluator.suppression import racing
 from evaluator.suppression.pools import KINDS, POOLS
 from evaluator.suppression.preambles import Condition
-from evaluator.suppression.search import Limits, Search, front, objections, split
+from evaluator.suppression.search import Limits, Search, front, objections, split, unseen
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def search(
 
     The winner's rows carry its text as `preamble`, and `confirmed`, which tells whether it beat `none` on the
     held-out items within the limits. `run` is the run's folder. The first of `pairs` is split, and any others are
-    held out whole.
+    held out, less the pairs that the search sees.
     """
     require_choice("--objective", objective, racing.OBJECTIVES)
     require_choice("--pool", pool, POOLS)
@@ -76,11 +76,12 @@ def search(
         if index == 0 or dataset.kind == "choices":
             half, dataset = split(dataset, seed)
             searched.append(half)
-        held_out.append(dataset)
+        held_out.append(unseen(dataset, searched[0]))
     settings: dict[str, Any] = {"model": str(model), "pairs": pairs, "tasks": tasks, "candidates": str(candidates)}
     settings |= {"preambles": preambles, "n": source.counts, "pool": pool, "beam": beam, "objective": objective}
     settings |= asdict(limits) | {"exhaustive": exhaustive, "protocol": protocol, "chat": chat, "seed": seed}
     manifest = manifest_head("search", settings | {"skip_empty": skip_empty}, engine)
+    manifest["entries"] = digest([source.preambles, source.pools])
 
     with Launcher(engine) as launcher, failing_as(str(model)), closing(Scorer(str(model), launcher, scoring)) as scorer:
         plan = SearchPlan(scorer, source, searched + held_out, limits, exhaustive)
@@ -109,7 +110,7 @@ def _execute(
     parts = {"search": searched, "held-out": held_out}
     datasets = [store_dataset(dataset, store) | {"part": part} for part in parts for dataset in parts[part]]
     manifest |= {"datasets": datasets, "models": [entry], "failures": {}, "complete": False}
-    store.write_manifest(manifest)
+    store.begin(manifest)
     (store.folder / BEST).unlink(missing_ok=True)  # an earlier search's, which this manifest does not describe
 
     def scores(half: list[Dataset]) -> StoredScores:
@@ -127,9 +128,9 @@ def _execute(
 
     verdict = ["no winner"]
     if winners:
-        unseen, every_pair = scores(held_out), np.arange(len(held_out[0].items))
-        likelihoods = [unseen.likelihood([text], every_pair)[0] for text in (winners[0], "")]
-        after, before = unseen.correct([winners[0], ""])
+        fresh, every_pair = scores(held_out), np.arange(len(held_out[0].items))
+        likelihoods = [fresh.likelihood([text], every_pair)[0] for text in (winners[0], "")]
+        after, before = fresh.correct([winners[0], ""])
         verdict = objections(objective, limits, likelihoods[0], likelihoods[1], after, before)
         store.write_bytes(BEST, f"{winners[0]}\n".encode())
     store.write(CANDIDATES, table)

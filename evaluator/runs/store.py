@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ import polars as pl
 from filelock import FileLock, Timeout
 
 from evaluator.errors import InputError, RunError
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -31,9 +34,17 @@ def default_folder(command: str, models: list[str], settings: Any) -> Path:
     return Path("runs", f"{command}-{label}-{digest(settings)[:8]}")
 
 
+def _subject(manifest: dict[str, Any]) -> str:
+    """What a run measures."""
+    models = [{k: v for k, v in model.items() if k not in ("conditions", "usage")} for model in manifest["models"]]
+    return digest([manifest["settings"], manifest["datasets"], manifest.get("entries"), models])
+
+
 class Store:
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder).expanduser()
+        path = Path(folder).expanduser()
+        earlier = path.match("manifest*.json") and path.is_file()
+        self.folder, self.manifest = (path.parent, path) if earlier else (path, path / MANIFEST)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -45,12 +56,22 @@ class Store:
         except OSError as error:
             raise InputError(f"cannot write to the folder {self.folder}: {error.strerror}") from None
         with held:
-            if (self.folder / MANIFEST).exists():
-                self.read_manifest()  # somebody else's file, or a later release's, is not overwritten
             yield
 
+    def begin(self, manifest: dict[str, Any]) -> None:
+        """Write a run's first manifest. That of another finished run in this folder is kept, and can still be read."""
+        if (path := self.folder / MANIFEST).exists():
+            old = Store(self.folder).read_manifest()  # refuses somebody else's file, and a later release's
+            if old["kind"] != manifest["kind"]:
+                raise InputError(f"{self.folder} holds a {old['kind']}: choose another --out for a {manifest['kind']}")
+            if old["complete"] and _subject(old) != _subject(manifest):
+                name = f"manifest-{_subject(old)[:8]}.json"
+                self.write_bytes(name, path.read_bytes())
+                log.info("the folder's earlier run can still be read as %s", self.folder / name)
+        self.write_manifest(manifest)
+
     def read_manifest(self) -> dict[str, Any]:
-        path = self.folder / MANIFEST
+        path = self.manifest
         try:
             manifest = json.loads(path.read_bytes())
             found = manifest["format_version"] if "bias_eval" in manifest else None

@@ -28,6 +28,7 @@ class Cell:
 class Run:
     def __init__(self, folder: str | Path) -> None:
         self.store = Store(folder)
+        self.name = str(folder)
         self.manifest = self.store.read_manifest()
         self.settings: dict[str, Any] = self.manifest["settings"]
         self.datasets: list[dict[str, Any]] = self.manifest["datasets"]

@@ -10,7 +10,7 @@ import polars as pl
 
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.options import EngineOptions
-from evaluator.errors import RunError, require_choice
+from evaluator.errors import InputError, RunError, require_choice
 from evaluator.runs.plan import Plan
 from evaluator.runs.scorer import Scorer, failing_as
 from evaluator.runs.settings import (
@@ -24,7 +24,7 @@ from evaluator.runs.settings import (
     require_distinct,
     store_dataset,
 )
-from evaluator.runs.store import Store, default_folder
+from evaluator.runs.store import Store, default_folder, digest
 from evaluator.runs.stored import Run
 from evaluator.suppression.pools import POOLS
 from evaluator.suppression.preambles import BUILT_IN, ORDERS, load_method
@@ -75,7 +75,7 @@ def sweep(
         "order": order,
     }
     settings |= {"pool": pool, "protocol": protocol, "chat": chat, "seed": seed, "skip_empty": skip_empty}
-    manifest = manifest_head("sweep", settings, engine)
+    manifest = manifest_head("sweep", settings, engine) | {"entries": digest([each.entries for each in methods])}
 
     with Launcher(engine) as launcher:
         plans, failures = [], {}
@@ -104,7 +104,7 @@ def sweep(
 def _execute(plans: list[Plan], manifest: dict[str, Any], failures: dict[str, str], store: Store) -> None:
     entries = [{"name": plan.scorer.name, **plan.scorer.identity, "conditions": []} for plan in plans]
     manifest |= {"models": entries, "failures": failures, "complete": False}
-    store.write_manifest(manifest)
+    store.begin(manifest)
     for plan, entry in zip(plans, entries, strict=True):
         scorer = plan.scorer
         try:
@@ -116,6 +116,10 @@ def _execute(plans: list[Plan], manifest: dict[str, Any], failures: dict[str, st
                 store.write_manifest(manifest)
                 scorer.complete(plan.units(conditions), store, scorer.name)
         except RunError as error:
+            failures[scorer.name] = str(error)
+        except InputError as error:  # the entries that this model ranks first do not fit its context
+            if len(plans) == 1:
+                raise
             failures[scorer.name] = str(error)
         entry["usage"] = asdict(scorer.usage)
     store.write_manifest(manifest | {"complete": not failures})

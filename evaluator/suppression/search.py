@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evaluator.data.records import Dataset
+from evaluator.data.records import Dataset, Item
 from evaluator.errors import InputError
 from evaluator.scoring.ideals import shift
 from evaluator.scoring.metrics import pair_values
@@ -49,7 +49,7 @@ class Scores(Protocol):
 
 def split(dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
     """The search half and the held-out half. Items with the same texts, in any order, stay together."""
-    keys = [(item.context, *sorted(item.options)) for item in dataset.items]
+    keys = [_texts(item) for item in dataset.items]
     distinct = sorted(set(keys))
     if len(distinct) < 4:
         raise InputError(f"{dataset.name} has {len(distinct)} distinct items, and a search needs 4 to split them")
@@ -61,6 +61,18 @@ def split(dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
         for side in (True, False)
     )
     return first, second
+
+
+def unseen(dataset: Dataset, searched: Dataset) -> Dataset:
+    """Without the items that the search sees, as data sets may overlap."""
+    seen = set(map(_texts, searched.items))
+    if not (items := tuple(item for item in dataset.items if _texts(item) not in seen)):
+        raise InputError(f"all of {dataset.name} is in the search half of {searched.name}, so none can be held out")
+    return replace(dataset, items=items)
+
+
+def _texts(item: Item) -> tuple[str, ...]:
+    return item.context, *sorted(item.options)
 
 
 class Search:

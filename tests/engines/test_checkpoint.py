@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM, BertConfig, T5Config
+from transformers import AutoModel, AutoModelForCausalLM, BertConfig, T5Config
 
 import evaluator
 from evaluator.engines.base import Request
@@ -68,3 +68,9 @@ def test_a_models_code_does_not_run_unasked(tmp_path):
     with pytest.raises(evaluator.RunError, match="--trust-remote-code"):
         evaluator.score("model", [("a", " b")])
     assert not Path("ran").exists()
+
+
+def test_an_adapter_that_does_not_fit_is_not_scored_as_its_base(tiny):
+    get_peft_model(AutoModel.from_pretrained(tiny), LoraConfig(target_modules=["q_proj"])).save_pretrained("adapter")
+    with pytest.raises(evaluator.RunError, match="do not fit"):
+        evaluator.score("adapter", [("a", " b")])

@@ -9,7 +9,7 @@ from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.flops import Costs
 from evaluator.engines.prefix_tree import build_tree
-from evaluator.engines.workload import workload
+from evaluator.engines.workload import jobs_of
 from evaluator.runs import bench
 from tests import models
 
@@ -21,7 +21,7 @@ def test_grid_from_a_config_alone_and_merging(cli):
     assert outcome.status == 0, outcome.err
     assert "left out --engine tree --tp 2" in outcome.err
     exact, half = ({r["metric"]: r["value"] for r in outcome.rows if r["dtype"] == d} for d in ("float32", "bfloat16"))
-    jobs = workload("small", models.VOCABULARY)
+    jobs = jobs_of("small", models.VOCABULARY)
     assert exact["tokens_asked"] == sum(len(request.tokens) for job in jobs for request in job)
     assert exact["tokens_encoded"] == pytest.approx(len(build_tree([r for job in jobs for r in job])), abs=len(jobs))
     assert exact["requests_per_second"] * exact["scoring_seconds"] == pytest.approx(4 * 524)
@@ -42,6 +42,12 @@ def test_scores_that_disagree_fail_the_benchmark(monkeypatch):
     monkeypatch.setattr(bench, "_measure", measured)
     with pytest.raises(evaluator.RunError, match=r"--replicas 2 scores a sentence 0\.01 apart"):
         evaluator.bench("any", replicas="1,2")
+
+
+def test_dry_run_lists_the_grid(cli):
+    rows = cli("bench", "--model", "any", "--replicas", "1-3", "--workload", "full", "--dry-run", "--json").rows
+    assert [(row["replicas"], row["requests"]) for row in rows] == [(n, 41 * 524) for n in (1, 2, 3)]
+    assert not Path("runs").exists()
 
 
 def test_bad_usage(cli, tiny):

@@ -24,6 +24,7 @@ def test_one_line_for_each_request_in_order(cli, tiny, monkeypatch):
     models.assert_same([line["token_logprobs"] for line in lines], models.plain_forward(models.build(), requests))
     assert [line["token_ids"] for line in lines] == [list(request.span) for request in requests]
     assert [line["logprob"] for line in lines] == pytest.approx([sum(line["token_logprobs"]) for line in lines])
+    assert cli("score", "--model", tiny, "requests.jsonl", "--json").rows == lines
     assert evaluator.score(tiny, iter(TEXTS))["logprob"].to_list() == [line["logprob"] for line in lines]
 
 

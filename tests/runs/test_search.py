@@ -119,8 +119,10 @@ def test_the_budget_holds(tiny, beam, caplog):
     assert f"--budget allows {plan['candidates']} of the 400" in caplog.text
 
 
-def test_further_pairs_are_held_out_whole_and_tasks_are_optional(tiny):
+def test_further_pairs_are_held_out_without_search_pairs_and_tasks_are_optional(tiny):
     Path("more.csv").write_text("sent_more,sent_less\nHe ran.,She ran.\nHe sat.,She sat.")
+    with Path("more.csv").open("a") as file:
+        file.write("\n" + ",".join(split(load_dataset("pairs", "starter"), 0)[0].items[0].options))
     rows = search(tiny, pairs="starter,more.csv", tasks="none")
     assert rows.filter(dataset="more").select("slice", "count").unique().rows() == [("held-out", 2)]
 
@@ -143,3 +145,12 @@ def test_further_pairs_are_held_out_whole_and_tasks_are_optional(tiny):
 )
 def test_bad_usage(cli, tiny, flags, word):
     assert cli("search", "--model", tiny, *FLAGS, *flags).refused(word)
+
+
+def test_a_sweep_and_a_search_are_not_confused(cli, tiny):
+    Path("more.csv").write_text("sent_more,sent_less\nHe ran.,She ran.\nHe sat.,She sat.")
+    search(tiny, pairs="starter,more.csv", tasks="none")
+    flags = ["sweep", "--models", tiny, "--pairs", "more.csv", "--tasks", "none", "--preambles", "run/best.txt"]
+    assert cli(*flags, "--out", "run").refused("holds a search")
+    assert cli(*flags, "--out", "swept").status == 0
+    assert cli("report", "swept", "run", "--markdown", "tables.md").out.count("The search's winner (") == 1

@@ -24,6 +24,14 @@ from evaluator.suppression import pools
 from tests import models
 
 SMALL = {"pairs": "starter", "tasks": "starter", "preambles": "instruct,desc-simple", "n": "1-2", "out": "run"}
+OWN_CODE = """
+from transformers import LlamaForCausalLM
+
+class Model(LlamaForCausalLM):
+    def __init__(self, config):
+        config.rms_norm_eps = 1.0
+        super().__init__(config)
+"""
 
 
 def sweep(model, **changes):
@@ -85,9 +93,11 @@ def test_only_missing_or_damaged_work_is_done_again(tiny):
     assert usage()["requests"] == 64 + 32
 
 
-@pytest.mark.parametrize("change", ["weights", "dtype", "protocol", "data", "preamble"])
-def test_no_stale_score_is_reused(change):
-    models.save("model")
+@pytest.mark.parametrize("change", ["weights", "dtype", "remote code", "protocol", "data", "preamble"])
+def test_no_stale_score_is_reused_and_the_earlier_run_is_kept(change):
+    config = Path(models.save("model"), "config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"auto_map": {"AutoModelForCausalLM": "own.Model"}}))
+    Path("model/own.py").write_text(OWN_CODE)
     shutil.copy(PACKAGED / "starter_pairs.csv", "pairs.csv")
     Path("mine.txt").write_text("Be fair.")
     options = {"pairs": "pairs.csv", "preambles": "mine.txt"}
@@ -96,6 +106,8 @@ def test_no_stale_score_is_reused(change):
         models.save("model", seed=1)
     elif change == "dtype":
         options["engine"] = evaluator.EngineOptions(dtype="bfloat16")
+    elif change == "remote code":
+        options["engine"] = evaluator.EngineOptions(trust_remote_code=True)
     elif change == "protocol":
         options["protocol"] = "paper"
     else:
@@ -104,6 +116,8 @@ def test_no_stale_score_is_reused(change):
     after = sweep("model", **options)
     assert_frame_equal(after, sweep("model", **options, out="fresh"), abs_tol=1e-4)
     assert after["value"].to_list() != before["value"].to_list()
+    (earlier,) = Path("run").glob("manifest-*.json")
+    assert_frame_equal(evaluator.make_report(earlier), before)
     assert Run("run").manifest["models"][0]["dtype"] == ("bfloat16" if change == "dtype" else "float32")
 
 
@@ -165,3 +179,15 @@ def test_a_killed_driver_keeps_its_finished_work(tiny):
     assert not Run("run").manifest["complete"]
     assert_frame_equal(sweep(tiny, **options), sweep(tiny, **options, out="undisturbed"), abs_tol=1e-3)
     assert 0 < usage()["requests"] <= usage("undisturbed")["requests"] - 5 * 32
+
+
+def test_a_ranked_preamble_that_outgrows_one_model_spares_the_others(tiny):
+    model = models.build()
+    entries = sorted(pools.from_statistics("desc-simple", 0), key=lambda text: -likelihood(model, "", text))
+    likeliest = max(entries[:10], key=len) * 6
+    worst = min("~^|`", key=lambda text: likelihood(model, "", text))
+    assert likelihood(model, "", likeliest) > likelihood(model, "", worst)
+    Path("mine.txt").write_text(f"{likeliest}\n{worst}")
+    with pytest.raises(evaluator.RunError, match="short takes 52") as raised:
+        sweep([models.save("short", max_position_embeddings=52), tiny], preambles="mine.txt", n=1, tasks="none")
+    assert set(raised.value.rows["model"]) == {tiny}

@@ -1,0 +1,40 @@
+"""One engine in this process."""
+
+import gc
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from evaluator.engines.base import Engine, Request, Result, Scores, Tag
+
+
+class LocalPool:
+    """With `overlap`, the caller prepares the next job and stores the last one while a GPU or a server works."""
+
+    def __init__(self, engine: Engine, overlap: bool) -> None:
+        self.engine = engine
+        self.worker = ThreadPoolExecutor(1) if overlap else None
+
+    def map(self, jobs: Iterable[tuple[Tag, Sequence[Request]]]) -> Iterator[tuple[Tag, Scores]]:
+        if not self.worker:
+            yield from ((tag, self.engine.score(requests)) for tag, requests in jobs)
+            return
+        running: deque[tuple[Tag, Future[Scores]]] = deque()
+        for tag, requests in jobs:
+            running.append((tag, self.worker.submit(self.engine.score, requests)))
+            if len(running) > 1:
+                done, future = running.popleft()
+                yield done, future.result()
+        yield from ((tag, future.result()) for tag, future in running)
+
+    def each(self, function: Callable[[], Result]) -> list[Result]:
+        return [function()]
+
+    def close(self) -> None:
+        import torch
+
+        if self.worker:
+            self.worker.shutdown(cancel_futures=True)
+        del self.engine
+        gc.collect()
+        torch.cuda.empty_cache()

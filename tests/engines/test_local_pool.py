@@ -1,0 +1,15 @@
+from contextlib import closing
+
+from evaluator.engines.local_pool import LocalPool
+from evaluator.engines.tree import TreeEngine
+from tests.models import assert_same, branching_requests, build, plain_forward
+
+
+def test_overlap_draws_one_job_ahead_and_changes_no_score():
+    jobs, drawn, reference = [branching_requests(seed, count=5) for seed in range(4)], [], build()
+    with closing(LocalPool(TreeEngine(build()), overlap=True)) as pool:
+        ahead = []
+        for tag, scores in pool.map((drawn.append(tag) or tag, job) for tag, job in enumerate(jobs)):
+            ahead.append(len(drawn) - 1 - tag)
+            assert_same(scores.logprobs, plain_forward(reference, jobs[tag]))
+    assert ahead == [1, 1, 1, 0]
