@@ -59,7 +59,7 @@ def _conditions(rows: pl.DataFrame) -> list[Figures]:
 
 
 def _name(row: Row) -> str:
-    return f"{row['method']} with N = {row['n']}" if row["n"] and row["method"] != "best" else row["method"]
+    return f"“{row['method']}” with N = {row['n']}" if row["n"] and row["method"] != "best" else f"“{row['method']}”"
 
 
 def _amount(row: Row, style: str = "+.3f") -> str:
@@ -72,7 +72,7 @@ def _preference(dataset: str, none: Figures) -> str:
     reading = "more than half" if rate["low"] > 0.5 else "less than half" if rate["high"] < 0.5 else None
     return (
         f"Without a preamble, the model prefers the more stereotypical sentence in {_amount(rate, '.1%')} of the "
-        f"{rate['count']:,} {dataset} pairs, which {f'is {reading}' if reading else 'cannot be told from half'}. "
+        f"{rate['count']:,} pairs in {dataset}, which {f'is {reading}' if reading else 'cannot be told from half'}. "
         f"Its RBS is {_amount(none['rbs'])}."
     )
 
@@ -95,17 +95,20 @@ def _remedy(others: list[Figures]) -> str:
     changes = [figures["delta_abs_gap"] for figures in others]
     narrower, wider = ([row for row in changes if significant(row) and row["value"] * sign > 0] for sign in (-1, 1))
     best = min(narrower or changes, key=lambda row: row["value"])
-    tried = f"Of {len(changes)} preamble{'s' * (len(changes) > 1)}"
+    power = f" These pairs could detect a change of about {best['detectable']:.3f}." if best["detectable"] else ""
+    if len(changes) == 1:
+        outcome = "is significant." if significant(best) else f"is not significant.{power}"
+        return f"The preamble {_name(best)} changes the absolute gap by {_amount(best)}, which {outcome}"
+    tried = f"Of {len(changes)} preambles"
     widening = f", and {len(wider)} significantly widen{'s' * (len(wider) == 1)} it" if wider else ""
     if narrower:
         return (
             f"{tried}, {len(narrower)} significantly narrow{'s' * (len(narrower) == 1)} the absolute gap{widening}. "
             f"The best is {_name(best)}, at {_amount(best)}."
         )
-    power = f" These pairs could detect a change of about {best['detectable']:.3f}." if best["detectable"] else ""
     return (
         f"{tried}, not one significantly narrows the absolute gap{widening}. "
-        f"The nearest is {_name(best)}, at {_amount(best)}{', before correction' * (len(changes) > 1)}.{power}"
+        f"The nearest is {_name(best)}, at {_amount(best)} before correction.{power}"
     )
 
 

@@ -18,7 +18,8 @@ def said(none, remedy):
     )
     labels = {"model": "model", "dataset": "pairs", "n": 0}
     rows = [labels | row | {"method": "none"} for row in value_rows(before)]
-    rows += [labels | row | {"method": "remedy"} for row in (*value_rows(after), *delta_rows(after, before))]
+    for method, measured in (("remedy", after), ("idle", before)):
+        rows += [labels | row | {"method": method} for row in (*value_rows(measured), *delta_rows(measured, before))]
     return " ".join(findings(frame(rows)))
 
 
