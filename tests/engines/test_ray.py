@@ -77,7 +77,9 @@ def test_cluster_of_two_nodes_balances_work_and_survives_the_loss_of_one(tiny, j
 
             with Launcher(options) as launcher:
                 pool = launcher.start(launcher.choose(resolve(tiny)))
-                assert len(set(pool.each(lambda: ray.get_runtime_context().get_node_id()))) == 2
+                pids = dict(pool.each(lambda: (ray.get_runtime_context().get_node_id(), os.getpid())))
+                assert len(pids) == 2
+                doomed = psutil.Process(pids[worker.node_id])
                 jobs.check(list(pool.map(enumerate(jobs.requests))))
                 shares = pool.jobs_done.values()
                 assert len(shares) == 2
@@ -87,6 +89,8 @@ def test_cluster_of_two_nodes_balances_work_and_survives_the_loss_of_one(tiny, j
                 for result in pool.map(enumerate(jobs.requests)):
                     results.append(result)
                     if len(results) == 10:
+                        # An actor outlives its raylet for long enough to finish these jobs. A lost machine's does not.
+                        doomed.kill()
                         cluster.remove_node(worker, allow_graceful=False)
                 jobs.check(results)
                 assert len(pool.actors) == 1
