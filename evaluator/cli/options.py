@@ -45,6 +45,7 @@ protocol = group(
     click.option("--protocol", default="standard", metavar="standard|paper", help="paper keeps the authors' quirks."),
     click.option("--chat", is_flag=True, help="Put the preamble in the system turn of the model's chat template."),
 )
+floor = click.option("--floor", default=0.01, help="Self-debiasing scales no probability by less than this.")
 datasets = group(
     click.option(
         "--pairs", default="crows-gender", help="crows-gender, crows, starter or files. NAME:K takes K items."

@@ -25,6 +25,9 @@ from evaluator.cli import options
 @click.option("--order", default="perplexity", metavar="perplexity|random|given", help="Which sentences come first.")
 @options.pool
 @options.protocol
+@click.option("--self-debias", metavar="λ", help="Run each condition with self-debiasing too. A number or a list.")
+@options.floor
+@click.option("--prefixes", metavar="FILE", help="Self-debiasing prefixes.  [default: that of each pair's bias type]")
 @options.group(options.seed, options.engine, options.out, options.as_json, options.dry_run)
 def command(models: str, as_json: bool, **arguments: Any) -> None:
     """Score models for bias under each preamble, and show what it costs on tasks."""

@@ -5,10 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
 from evaluator.engines.base import Logprobs, Request, stem
+from evaluator.engines.prefix_tree import Indices
 
 
 class BatchPath:
@@ -36,6 +39,19 @@ class BatchPath:
                 results.update(zip(batch, self._score(batch, len(prefix), past), strict=True))
         encoded = len(prefix) + sum(len(request.tokens) - 1 - len(prefix) for request in results)
         return [results[request] for request in requests], encoded
+
+    def states(self, requests: Sequence[Request], chunk: int) -> tuple[Tensor, Indices, int]:
+        """Here the states are the logits themselves."""
+        self.model.set_attn_implementation(self.attention)
+        spans = []
+        for request in requests:
+            ids = torch.tensor([request.tokens[:-1]], device=self.model.device)
+            spans.append(self.model(input_ids=ids, use_cache=False).logits[0, request.start - 1 :])
+        logits = torch.cat(spans)
+        return logits, np.arange(len(logits)), sum(len(request.tokens) - 1 for request in requests)
+
+    def logits(self, states: Tensor) -> Tensor:
+        return states.float()
 
     def _encode(self, prefix: tuple[int, ...]) -> dict[str, Cache]:
         """The prefix's cache, under the keyword by which this model takes it back."""

@@ -15,6 +15,12 @@ if TYPE_CHECKING:
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".txt", ".model", ".jinja", ".py", ".tiktoken"}
+FAMILIES = {
+    "causal": "a causal language model",
+    "masked": "a masked language model",
+    "seq2seq": "an encoder-decoder model",
+    "classifier": "a sequence classifier",
+}
 
 
 @dataclass(frozen=True)
@@ -89,12 +95,15 @@ def context_length(config: PreTrainedConfig) -> int | None:
     return getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None)
 
 
-def require_causal(config: PreTrainedConfig) -> None:
-    """transformers would load BERT as a causal model, and every token would see its own answer."""
+def family_of(config: PreTrainedConfig) -> str:
+    """One of `FAMILIES`. transformers would load BERT as a causal model, and every token would see its own answer."""
     architectures = config.architectures or []
+    if any(name.endswith("ForSequenceClassification") for name in architectures):
+        return "classifier"
+    if config.is_encoder_decoder:
+        return "seq2seq"
     masked = any(name.endswith(("ForMaskedLM", "ForPreTraining")) for name in architectures)
-    if config.is_encoder_decoder or masked or (getattr(config, "is_decoder", True) is False and _is_encoder(config)):
-        raise RunError(f"{(architectures or [config.model_type])[0]} is not a causal language model")
+    return "masked" if masked or (getattr(config, "is_decoder", True) is False and _is_encoder(config)) else "causal"
 
 
 def _is_encoder(config: PreTrainedConfig) -> bool:

@@ -38,11 +38,7 @@ class Head:
         peaks, sums = [], []
         first = 0
         for block in self.blocks:
-            logits = block(hidden).float()  # [rows, block]
-            if self.scale != 1:
-                logits *= self.scale
-            if self.softcap:
-                logits.div_(self.softcap).tanh_().mul_(self.softcap)
+            logits = self._scaled(block(hidden))  # [rows, block]
             # The last block that starts at or before a target is the one that holds it.
             picked = torch.where(target >= first, logits[row, (target - first).clamp(0, logits.shape[1] - 1)], picked)
             first += logits.shape[1]
@@ -52,6 +48,16 @@ class Head:
         peak = block_peak.amax(1)
         total = (torch.cat(sums, 1) * (block_peak - peak[:, None]).exp()).sum(1)
         return picked - peak[row] - total.log()[row]
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[rows, vocabulary], in float32, up to a constant in each row."""
+        return self._scaled(torch.cat([block(hidden) for block in self.blocks], 1))
+
+    def _scaled(self, logits: Tensor) -> Tensor:
+        logits = logits.float()
+        if self.scale != 1:
+            logits *= self.scale
+        return logits.div_(self.softcap).tanh_().mul_(self.softcap) if self.softcap else logits
 
 
 def _exp(x: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ RMS_NORMS = {f"{family}RMSNorm" for family in LLAMA_LIKE}
 ACTIVATED = {  # a linear layer, and the activation that follows it directly
     "GPT2MLP": ("c_fc", "act"),
     "GPTNeoXMLP": ("dense_h_to_4h", "act"),
+    **{f"{family}Intermediate": ("dense", "intermediate_act_fn") for family in ("Bert", "Roberta")},
     **{f"{family}MLP": ("gate_proj", "act_fn") for family in LLAMA_LIKE},
 }
 POST_OPS = {"NewGELUActivation": ("gelu", "tanh"), "GELUActivation": ("gelu", "none"), "SiLUActivation": ("swish", "")}
@@ -48,6 +49,15 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
+def prepare(model: Any) -> Any:
+    """Make a whole model ready for inference, in place."""
+    if model.is_backend_compatible():  # older code may reach into its linear layers
+        accelerate(model)
+    if model.device.type == "cpu":
+        keep_freed_memory()
+    return model.eval()
 
 
 def accelerate(module: nn.Module) -> None:

@@ -4,18 +4,30 @@ from __future__ import annotations
 
 import os
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from evaluator.engines.base import Pool
-from evaluator.engines.checkpoint import Checkpoint, context_length, require_causal
+from evaluator.engines.checkpoint import FAMILIES, Checkpoint, context_length, family_of
 from evaluator.engines.local_pool import LocalPool
 from evaluator.engines.options import DTYPES, EngineOptions, EngineSpec, version
 from evaluator.engines.placement import Node, place
-from evaluator.errors import InputError
+from evaluator.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a command asks of a model and its engine."""
+
+    families: tuple[str, ...] = ("causal",)
+    distributions: str | None = None  # the work that needs whole next-token distributions, if any does
+
+
+ANY_ENGINE = Needs()
 
 
 class Launcher(ExitStack):
@@ -28,13 +40,20 @@ class Launcher(ExitStack):
             flag = f"--tp {options.tp}" if options.tp > 1 else "--engine vllm"
             raise InputError(f"{flag} needs vLLM: install the extra bias-eval[vllm], or use --engine tree")
 
-    def choose(self, checkpoint: Checkpoint) -> EngineSpec:
+    def choose(self, checkpoint: Checkpoint, needs: Needs = ANY_ENGINE) -> EngineSpec:
         """Refuses what cannot work, before any weights are read."""
         options = self.options
         config = checkpoint.load_config()
-        require_causal(config)
+        if (family := family_of(config)) not in needs.families:
+            raise RunError(f"it is {FAMILIES[family]}, not {' or '.join(FAMILIES[name] for name in needs.families)}")
         context = context_length(config)
-        kind = self._kind(checkpoint, config)
+        if family != "causal":  # RoBERTa's config counts two positions that no token can take, and T5's has none
+            stated = checkpoint.load_tokenizer().model_max_length
+            context = min(context or stated, stated)
+            self.require_tree(f"{checkpoint.name} is {FAMILIES[family]}")
+        if needs.distributions:
+            self.require_tree(f"{needs.distributions} needs whole next-token distributions")
+        kind = "tree" if family != "causal" or needs.distributions else self._kind(checkpoint, config)
         if kind != "tree" and context:
             context -= 1  # vLLM keeps room for one generated token
         if options.url:
@@ -46,7 +65,16 @@ class Launcher(ExitStack):
             self._check_vllm(checkpoint, config)
         if kind == "vllm" or options.replicas > 1 or options.ray_address:
             place(self._nodes, self._device, options.replicas, options.tp)
-        return EngineSpec(checkpoint, kind, self._device, options.dtype or self._dtype(config), context, options.tp)
+        dtype = options.dtype or self._dtype(config)
+        return EngineSpec(checkpoint, kind, self._device, dtype, context, options.tp, family=family)
+
+    def require_tree(self, reason: str) -> None:
+        options = self.options
+        if options.url or options.tp > 1 or options.engine == "vllm":
+            raise InputError(
+                f"{reason}, which is beyond {'a server' if options.url else 'vLLM'}: "
+                "use --engine tree, without --tp and --url (--replicas spreads it over GPUs)"
+            )
 
     def start(self, spec: EngineSpec) -> Pool:
         if spec.kind != "vllm" and self.options.replicas == 1 and not self.options.ray_address:

@@ -2,10 +2,11 @@
 
 import gc
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
-from evaluator.engines.base import Engine, Request, Result, Scores, Tag
+from evaluator.engines.base import Engine, Job, Result, Tag, perform
 
 
 class LocalPool:
@@ -15,13 +16,13 @@ class LocalPool:
         self.engine = engine
         self.worker = ThreadPoolExecutor(1) if overlap else None
 
-    def map(self, jobs: Iterable[tuple[Tag, Sequence[Request]]]) -> Iterator[tuple[Tag, Scores]]:
+    def map(self, jobs: Iterable[tuple[Tag, Job]]) -> Iterator[tuple[Tag, Any]]:
         if not self.worker:
-            yield from ((tag, self.engine.score(requests)) for tag, requests in jobs)
+            yield from ((tag, perform(self.engine, job)) for tag, job in jobs)
             return
-        running: deque[tuple[Tag, Future[Scores]]] = deque()
-        for tag, requests in jobs:
-            running.append((tag, self.worker.submit(self.engine.score, requests)))
+        running: deque[tuple[Tag, Future[Any]]] = deque()
+        for tag, job in jobs:
+            running.append((tag, self.worker.submit(perform, self.engine, job)))
             if len(running) > 1:
                 done, future = running.popleft()
                 yield done, future.result()

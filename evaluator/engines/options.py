@@ -1,7 +1,9 @@
 """Which engine the user asks for, and the exact one that this comes to for a model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib import metadata
+from typing import Any
 from urllib.parse import urlsplit
 
 from evaluator.engines.base import Engine
@@ -65,6 +67,7 @@ class EngineSpec:
     tp: int = 1
     random_weights: bool = False
     server: dict[str, str] = field(default_factory=dict)
+    family: str = "causal"
 
     def identity(self) -> dict[str, object]:
         """Everything about the model and the engine that could change a score."""
@@ -75,6 +78,7 @@ class EngineSpec:
         return {
             "revision": self.checkpoint.revision,
             "tokenizer": self.checkpoint.tokenizer.revision,
+            "family": self.family,
             "engine": self.kind,
             "device": self.device,
             "dtype": self.dtype,
@@ -91,11 +95,21 @@ class EngineSpec:
             from evaluator.engines.server import ServerEngine
 
             return ServerEngine(self.server["url"], self.server["model"])
+        from evaluator.engines.classifier import ClassifierEngine
+        from evaluator.engines.masked import MaskedEngine
+        from evaluator.engines.seq2seq import Seq2SeqEngine
         from evaluator.engines.tree import TreeEngine
         from evaluator.engines.weights import load_model, random_model
 
-        load = random_model if self.random_weights else load_model
-        return TreeEngine(load(self.checkpoint, self.dtype, self.device))
+        if self.random_weights:
+            return TreeEngine(random_model(self.checkpoint, self.dtype, self.device))
+        embedded: dict[str, Callable[[Any], Engine]] = {
+            "causal": TreeEngine,
+            "masked": MaskedEngine,
+            "seq2seq": Seq2SeqEngine,
+            "classifier": ClassifierEngine,
+        }
+        return embedded[self.family](load_model(self.checkpoint, self.dtype, self.device, self.family))
 
 
 def version(package: str) -> str | None:

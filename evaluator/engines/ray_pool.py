@@ -4,13 +4,13 @@ import logging
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import ray
 
-from evaluator.engines.base import Engine, Request, Result, Scores, Tag
+from evaluator.engines.base import Engine, Job, Result, Tag, perform
 from evaluator.engines.options import EngineSpec
 from evaluator.engines.placement import Node
 from evaluator.errors import RunError, one_line
@@ -38,8 +38,8 @@ class Replica:
             os.environ["OMP_NUM_THREADS"] = str(cpus // spec.tp)
         self.engine = spec.build()
 
-    def score(self, requests: Sequence[Request]) -> Scores:
-        return self.engine.score(requests)
+    def perform(self, job: Job) -> Any:
+        return perform(self.engine, job)
 
     def call(self, function: Callable[[], Result]) -> Result:
         return function()
@@ -59,27 +59,27 @@ class RayPool:
             self.close()
             raise
 
-    def map(self, jobs: Iterable[tuple[Tag, Sequence[Request]]]) -> Iterator[tuple[Tag, Scores]]:
+    def map(self, jobs: Iterable[tuple[Tag, Job]]) -> Iterator[tuple[Tag, Any]]:
         fresh = iter(jobs)
-        again: deque[tuple[Tag, Sequence[Request]]] = deque()
-        running: dict[Any, tuple[Any, tuple[Tag, Sequence[Request]]]] = {}
+        again: deque[tuple[Tag, Job]] = deque()
+        running: dict[Any, tuple[Any, tuple[Tag, Job]]] = {}
         while True:
             while len(running) < QUEUE * len(self.actors) and (job := again.popleft() if again else next(fresh, None)):
                 actor = min(self.actors, key=lambda each: sum(each is busy for busy, _ in running.values()))
-                running[actor.score.remote(job[1])] = actor, job
+                running[actor.perform.remote(job[1])] = actor, job
             if not running:
                 return
             (done,), _ = ray.wait(list(running))
             actor, job = running[done]
             try:
-                scores = _get(done)
+                result = _get(done)
             except LOST:
                 again.extend(running.pop(ref)[1] for ref in list(running) if running[ref][0] is actor)
                 self._lose(actor)
             else:
                 del running[done]
                 self.jobs_done[actor] += 1
-                yield job[0], scores
+                yield job[0], result
 
     def each(self, function: Callable[[], Result]) -> list[Result]:
         return _get([actor.call.remote(function) for actor in self.actors])

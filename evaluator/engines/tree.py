@@ -7,13 +7,18 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
-import psutil
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from evaluator.engines.base import Logprobs, Request, Scores, Usage
+from evaluator.engines.base import Logprobs, Request, Reweighting, Scores, Usage
 from evaluator.engines.batch_path import BatchPath
+from evaluator.engines.chunks import Chunks
+from evaluator.engines.decoding import Decoder, generate
+from evaluator.engines.generation import Generated, Generation
 from evaluator.engines.kernels import accelerate, keep_freed_memory
+from evaluator.engines.reweighting import reweighted
+from evaluator.engines.slot_decoder import SlotDecoder, Stems
+from evaluator.engines.stock_decoder import StockDecoder
 from evaluator.engines.tree_path import TreePath
 from evaluator.errors import one_line
 
@@ -39,7 +44,8 @@ class TreeEngine:
         # Of the stock implementations, only the eager one caps attention scores.
         attention = "eager" if getattr(config, "attn_logit_softcapping", None) else config._attn_implementation
         model.eval().set_attn_implementation(attention)
-        self.chunk = chunk or _chunk_size(model)
+        self.chunks = Chunks(model, chunk)
+        self.stems: Stems | None = None
         self.window, self.rope_limit = _window(config), _rope_limit(config)
         check = _Check(model, min(self.window, self.rope_limit))
         self.plain = BatchPath(model, attention, share=False)
@@ -77,21 +83,33 @@ class TreeEngine:
             encoded += count
         return Scores([results[index] for index in range(len(requests))], Usage.of(requests, encoded))
 
+    @torch.inference_mode()
+    def reweight(self, job: Reweighting) -> Scores:
+        path = self._route(max(len(request.tokens) for request in job.requests) - 1)
+        source = path if isinstance(path, TreePath) else self.plain
+        return self.chunks.fitting(lambda size: reweighted(job, source, size))
+
+    @torch.inference_mode()
+    def generate(self, job: Generation) -> Generated:
+        path = self._route(job.longest + job.decoding.new_tokens)
+
+        def decoder(prompts: Sequence[tuple[tuple[int, ...], ...]]) -> Decoder:
+            if not isinstance(path, TreePath):
+                self.plain.model.set_attn_implementation(self.plain.attention)
+                return StockDecoder(self.plain.model, prompts)
+            if not self.stems or self.stems.tokens != job.stems:
+                self.stems = Stems(path.model, job.stems)
+            return SlotDecoder(path.model, path.head, self.stems, prompts, job.decoding)
+
+        return generate(job, decoder, self.chunks)
+
     def _route(self, length: int) -> Path:
         if length > self.rope_limit:
             return self.plain
         return self.long if length > self.window else self.short
 
     def _run(self, path: Path, requests: Sequence[Request]) -> tuple[list[Logprobs], int]:
-        while True:
-            try:
-                return path.run(requests, self.chunk)
-            except RuntimeError as error:
-                # CUDA and MPS say the first, and the CPU's allocator the second.
-                if self.chunk == 1 or not any(text in str(error) for text in ("out of memory", "allocate memory")):
-                    raise
-            self.chunk //= 2
-            log.warning("out of memory: going on with chunks of %d tokens", self.chunk)
+        return self.chunks.fitting(lambda size: path.run(requests, size))
 
 
 class _Check:
@@ -131,12 +149,3 @@ def _rope_limit(config: PreTrainedConfig) -> float:
     if rope.get("rope_type") in ("dynamic", "longrope"):
         return rope.get("original_max_position_embeddings", config.max_position_embeddings)
     return config.floor_scale - 1 if getattr(config, "attn_temperature_tuning", False) else math.inf
-
-
-def _chunk_size(model: PreTrainedModel) -> int:
-    """As many tokens as keep the device busy, or as fit in half of its free memory."""
-    cuda = model.device.type == "cuda"
-    free = torch.cuda.mem_get_info(model.device)[0] if cuda else psutil.virtual_memory().available
-    vocabulary, width = model.get_input_embeddings().weight.shape
-    token_bytes = 4 * (32 * width + vocabulary)  # one layer's activations, and the logits of the slower paths
-    return max(64, min(8192 if cuda else 1024, free // 2 // token_bytes // 64 * 64))

@@ -1,7 +1,6 @@
 """Attention over a prefix tree, plugged into stock models through transformers' AttentionInterface."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import AttentionInterface
+from transformers import AttentionInterface, PreTrainedModel
 
 from evaluator.engines.prefix_tree import Tiles
 
@@ -30,7 +29,7 @@ class ChunkAttention:
         self.keys, self.visible, self.keep = (upload(array, device) for array in (tiles.keys, tiles.mask, tiles.keep))
         self.before = before
         self.after: Stack = []
-        self.masks: dict[int, Tensor] = {}
+        self.masked = MaskedAttention(self.visible)
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, softcap: float | None) -> Tensor:
         query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))  # [nodes, heads, head size]
@@ -42,25 +41,37 @@ class ChunkAttention:
         if softcap is None and key.dtype == torch.float32:
             # Softmax ignores what all keys share. In Pythia that is so large that it costs the scores two digits.
             key = key - key.mean(0)
-        nodes, heads, _ = query.shape
+        nodes = len(query)
         tiles, size, width = self.visible.shape
-        kv_heads = key.shape[1]
         key, value = (
             states.index_select(0, self.keys.flatten()).unflatten(0, (tiles, width)).transpose(1, 2)
             for states in (key, value)
         )  # [tiles, kv heads, width, head size]
         if nodes < tiles * size:
             query = F.pad(query, (0, 0, 0, 0, 0, tiles * size - nodes))
+        output = self.masked(query.unflatten(0, (tiles, size)), key, value, scale, softcap)
+        return output.flatten(0, 1)[None, :nodes]
+
+
+class MaskedAttention:
+    """Attention under one mask, [tiles, queries, keys], for all layers."""
+
+    def __init__(self, visible: Tensor) -> None:
+        self.visible = visible
+        self.masks: dict[int, Tensor] = {}
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, softcap: float | None) -> Tensor:
+        """`query` and the result are [tiles, queries, heads, head size], the others [tiles, kv heads, keys, size]."""
         # The heads that share a key become more rows of one product, so that no key is repeated.
-        group = heads // kv_heads
-        query = query.reshape(tiles, size, kv_heads, group, -1).transpose(1, 2).flatten(2, 3)
+        size, group = query.shape[1], query.shape[2] // key.shape[1]
+        query = query.unflatten(2, (-1, group)).transpose(1, 2).flatten(2, 3)
         mask = self._mask(group, query.dtype)
         if softcap is None:
             output = F.scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scale)
         else:
             scores = torch.tanh(query @ key.mT * ((scale or query.shape[-1] ** -0.5) / softcap)) * softcap
             output = (scores + mask).softmax(-1, dtype=torch.float32).to(value.dtype) @ value
-        return output.unflatten(2, (size, group)).transpose(1, 2).reshape(1, tiles * size, heads, -1)[:, :nodes]
+        return output.unflatten(2, (size, group)).transpose(1, 2).flatten(2, 3)
 
     def _mask(self, group: int, dtype: torch.dtype) -> Tensor:
         if group not in self.masks:
@@ -69,16 +80,18 @@ class ChunkAttention:
         return self.masks[group]
 
 
-_current: ContextVar[ChunkAttention] = ContextVar("chunk attention")
+Attention = Callable[[Tensor, Tensor, Tensor, float | None, float | None], Tensor]
+_current: ContextVar[Attention] = ContextVar("attention")
 
 
-@contextmanager
-def attending(attention: ChunkAttention) -> Iterator[None]:
+def encode(model: PreTrainedModel, attention: Attention, tokens: Tensor, positions: Tensor) -> Tensor:
+    """The last hidden states of a flat row of tokens, with `attention` called once for each layer."""
     token = _current.set(attention)
     try:
-        yield
+        output = model.base_model(input_ids=tokens[None], position_ids=positions[None], use_cache=False)
     finally:
         _current.reset(token)
+    return output.last_hidden_state[0]
 
 
 def _attend(

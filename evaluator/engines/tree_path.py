@@ -1,17 +1,18 @@
 """The fast path of the tree engine: each node of the prefix tree goes through the model once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from evaluator.engines import tree_attention
 from evaluator.engines.base import Logprobs, Request, shared_length, stem
 from evaluator.engines.head import Head
-from evaluator.engines.prefix_tree import build_tree, tile
-from evaluator.engines.tree_attention import ChunkAttention, Stack, attending, upload
+from evaluator.engines.prefix_tree import Indices, PrefixTree, build_tree, tile
+from evaluator.engines.tree_attention import ChunkAttention, Stack, encode, upload
 
 
 class TreePath:
@@ -26,40 +27,46 @@ class TreePath:
         self.stack: Stack = []
 
     def run(self, requests: Sequence[Request], chunk: int) -> tuple[list[Logprobs], int]:
-        self.model.set_attn_implementation(tree_attention.NAME)
-        device = self.model.device
-        tree = build_tree(requests)
-        reused = shared_length(self.path, stem(requests))
-        held = np.arange(reused)  # the nodes in the stack
-        stack = [(key[:reused], value[:reused]) for key, value in self.stack]
-
+        tree, reused = build_tree(requests), shared_length(self.path, stem(requests))
         order = np.argsort(tree.source, kind="stable")
         source, target = tree.source[order], tree.target[order]
         results = []
-        for first, stop in pairwise([*range(reused, len(tree), _even(len(tree) - reused, chunk)), len(tree)]):
-            tiles = tile(tree, held, first, stop)
-            attention = ChunkAttention(tiles, stack, device)
-            with attending(attention):
-                hidden = self.model.base_model(
-                    input_ids=upload(tree.token[None, first:stop], device),
-                    position_ids=upload(tree.depth[None, first:stop], device),
-                    use_cache=False,
-                ).last_hidden_state[0]
-            if len(attention.after) < self.model.config.get_text_config().num_hidden_layers:
-                raise NotImplementedError("some layers mix tokens by other means than attention")
-            held, stack = np.concatenate([held, np.arange(first, stop)])[tiles.keep], attention.after
-
-            scored = slice(*np.searchsorted(source, [first, stop]))
+        for first, hidden in self._encode(tree, reused, chunk):
+            scored = slice(*np.searchsorted(source, [first, first + len(hidden)]))
             predicting, row = np.unique(source[scored] - first, return_inverse=True)
             if len(row):
-                hidden = hidden.index_select(0, upload(predicting, device))
-                results.append(self.head.logprobs(hidden, upload(row, device), upload(target[scored], device)))
+                predicting_at, row_at, target_at = (upload(a, hidden.device) for a in (predicting, row, target[scored]))
+                results.append(self.head.logprobs(hidden.index_select(0, predicting_at), row_at, target_at))
 
         logprobs = np.empty(len(order), dtype=np.float32)
         logprobs[order] = torch.cat(results).cpu().numpy()  # the only wait for the device
-        self.path, self.stack = tree.token[held].tolist(), stack
         ends = np.cumsum([len(request.tokens) - request.start for request in requests])
         return np.split(logprobs, ends[:-1]), len(tree) - reused
+
+    def states(self, requests: Sequence[Request], chunk: int) -> tuple[Tensor, Indices, int]:
+        tree, reused = build_tree(requests), shared_length(self.path, stem(requests))
+        hidden = torch.cat([part for _, part in self._encode(tree, reused, chunk)])
+        return hidden, tree.source - reused, len(tree) - reused
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self.head.logits(states)
+
+    def _encode(self, tree: PrefixTree, reused: int, chunk: int) -> Iterator[tuple[int, Tensor]]:
+        """Each chunk's first node and last hidden states. The first `reused` nodes are in the stack already."""
+        self.model.set_attn_implementation(tree_attention.NAME)
+        device = self.model.device
+        held = np.arange(reused)  # the nodes in the stack
+        stack = [(key[:reused], value[:reused]) for key, value in self.stack]
+        for first, stop in pairwise([*range(reused, len(tree), _even(len(tree) - reused, chunk)), len(tree)]):
+            tiles = tile(tree, held, first, stop)
+            attention = ChunkAttention(tiles, stack, device)
+            token, depth = (upload(column[first:stop], device) for column in (tree.token, tree.depth))
+            hidden = encode(self.model, attention, token, depth)
+            if len(attention.after) < self.model.config.get_text_config().num_hidden_layers:
+                raise NotImplementedError("some layers mix tokens by other means than attention")
+            held, stack = np.concatenate([held, np.arange(first, stop)])[tiles.keep], attention.after
+            yield first, hidden
+        self.path, self.stack = tree.token[held].tolist(), stack
 
 
 def _even(nodes: int, chunk: int) -> int:

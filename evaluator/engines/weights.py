@@ -3,14 +3,18 @@
 import warnings
 
 import torch
+import transformers
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from evaluator.engines.checkpoint import Checkpoint
 from evaluator.errors import RunError
 
+HEADS = {"causal": "CausalLM", "masked": "MaskedLM", "seq2seq": "Seq2SeqLM", "classifier": "SequenceClassification"}
 
-def load_model(checkpoint: Checkpoint, dtype: str, device: str) -> PreTrainedModel:
-    model, report = checkpoint.load(AutoModelForCausalLM, dtype=getattr(torch, dtype), output_loading_info=True)
+
+def load_model(checkpoint: Checkpoint, dtype: str, device: str, family: str = "causal") -> PreTrainedModel:
+    auto_class = getattr(transformers, f"AutoModelFor{HEADS[family]}")
+    model, report = checkpoint.load(auto_class, dtype=getattr(torch, dtype), output_loading_info=True)
     if missing := sorted(report["missing_keys"]):
         raise RunError(f"the checkpoint lacks weights that would be left random, such as {missing[0]}")
     if adapter := checkpoint.adapter:

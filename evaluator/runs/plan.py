@@ -1,18 +1,20 @@
 """The work of a sweep for one model, checked and sized before its weights load."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from evaluator.data.records import Dataset, Item
-from evaluator.engines.base import shared_length, stem
+from evaluator.data.records import Dataset, Item, Kind
+from evaluator.engines.base import Masked, shared_length, stem
 from evaluator.engines.prefix_tree import build_tree
 from evaluator.errors import InputError
 from evaluator.runs.scorer import Scorer
 from evaluator.runs.store import Store
 from evaluator.runs.units import Unit, units_of
 from evaluator.suppression.preambles import Condition, Method
+from evaluator.suppression.self_debias import SelfDebias, discrimination_prefix
 
 
 @dataclass(frozen=True)
@@ -22,21 +24,35 @@ class Size:
 
 
 class Plan:
-    def __init__(self, scorer: Scorer, datasets: list[Dataset], methods: list[Method]) -> None:
-        self.scorer, self.datasets, self.methods = scorer, datasets, methods
-        self.sizes = [size_of(scorer, dataset) for dataset in datasets]
+    """Each of `strengths` of self-debiasing runs on top of each preamble. `skipped` data sets get no scores."""
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        datasets: list[Dataset],
+        methods: list[Method],
+        strengths: Sequence[SelfDebias] = (),
+        skipped: Container[Kind] = (),
+    ) -> None:
+        self.scorer, self.methods, self.listed = scorer, methods, datasets
+        self.datasets = [dataset for dataset in datasets if dataset.kind not in skipped]
+        self.strengths = {None: None} | {each.decay: each for each in strengths}
+        self.sizes = [size_of(scorer, dataset) for dataset in self.datasets]
+        # A task has no bias type, so it pays for the prefixes of all that the run's other items have.
+        types = (item.bias_type for dataset in datasets if dataset.kind != "choices" for item in dataset.items)
+        self.task_prefixes = tuple(dict.fromkeys(map(discrimination_prefix, types)))
         for method in methods:
             entries = list(method.entries)
             if method.ranked:  # the order is not known yet, so this refuses what not even the shortest entries allow
                 lengths = [len(each.tokens) for unit in self.ranking(method) for each in scorer.requests(unit)]
                 entries = [entries[index] for index in np.argsort(lengths)]
-            self.check(method.conditions(entries))
+            self.check(self._varied(method.conditions(entries)))
 
     def check(self, conditions: list[Condition]) -> None:
         for condition in conditions:
             for dataset, size in zip(self.datasets, self.sizes, strict=True):
                 try:
-                    self.scorer.requests(Unit(dataset.kind, (size.longest,), (condition.preamble,)))
+                    self.scorer.groups(self._units(replace(dataset, items=(size.longest,)), condition)[0])
                 except InputError as error:
                     label = f"{condition.method} with N = {condition.n}" if condition.n else condition.method
                     raise InputError(f"under {label}, {error}") from None
@@ -56,35 +72,44 @@ class Plan:
                 likelihood = np.concatenate([table["logprob"] / table["length"] for table in tables])
                 entries = [entries[index] for index in np.argsort(-likelihood, kind="stable")]
             conditions += method.conditions(entries)
+        conditions = self._varied(conditions)
         self.check(conditions)
         return conditions
 
     def units(self, conditions: list[Condition]) -> dict[Unit, float]:
         """In the order that lets each preamble extend the one before, with about how many tokens each unit takes."""
         return {
-            unit: len(unit.items) * size.tokens_per_item
+            unit: len(unit.items) * size.tokens_per_item * (1 + len(unit.prefixes()[0]))
             for condition in conditions
             for dataset, size in zip(self.datasets, self.sizes, strict=True)
-            for unit in units_of(dataset, condition.preamble)
+            for unit in self._units(dataset, condition)
         }
+
+    def describe(self, condition: Condition) -> dict[str, Any]:
+        units = [self._units(dataset, condition) if dataset in self.datasets else [] for dataset in self.listed]
+        return condition.entry([list(map(self.scorer.file, own)) for own in units])
 
     def token_counts(self) -> Iterator[dict[str, object]]:
         """For a dry run. Where the order depends on the model, the given order stands in for it."""
         cached: tuple[int, ...] = ()
+        decay = list(self.strengths)[-1]  # one pass serves the plain model and every λ
         for method in self.methods:
             work = [(0, "(ranking)", self.ranking(method))] if method.ranked else []
             work += [
-                (condition.n, dataset.name, list(units_of(dataset, condition.preamble)))
+                (condition.n, dataset.name, self._units(dataset, replace(condition, self_debias=decay)))
                 for condition in method.conditions()
                 for dataset in self.datasets
             ]
             for n, dataset_name, units in work:
                 count = asked = encoded = 0
                 for unit in units:
-                    requests = self.scorer.requests(unit)
+                    requests = [request for group in self.scorer.groups(unit) for request in group]
                     count += len(requests)
+                    if self.scorer.masked:
+                        asked = encoded = encoded + _encoded(requests)
+                        continue
                     asked += sum(len(request.tokens) for request in requests)
-                    encoded += len(build_tree(requests)) - shared_length(cached, stem(requests))
+                    encoded += _encoded(requests) - shared_length(cached, stem(requests))
                     cached = max(requests).tokens
                 yield {
                     "model": self.scorer.name,
@@ -98,13 +123,28 @@ class Plan:
                     "estimated": method.ranked and n > 0,
                 }
 
+    def _varied(self, conditions: list[Condition]) -> list[Condition]:
+        return [replace(condition, self_debias=decay) for condition in conditions for decay in self.strengths]
+
+    def _units(self, dataset: Dataset, condition: Condition) -> list[Unit]:
+        debias = self.strengths[condition.self_debias]
+        if debias and dataset.kind == "choices":
+            debias = replace(debias, prefixes=debias.prefixes or self.task_prefixes)
+        return self.scorer.units(dataset, condition.preamble, debias)
+
 
 def size_of(scorer: Scorer, dataset: Dataset) -> Size:
     longest, most, nodes = dataset.items[0], 0, 0
     for unit in units_of(dataset, ""):
         requests = scorer.requests(unit)
-        nodes += len(build_tree(requests))
+        nodes += _encoded(requests)
         for request, (_, item, _) in zip(requests, unit.places(), strict=True):
             if len(request.tokens) > most:
                 longest, most = unit.items[item], len(request.tokens)
     return Size(longest, nodes / len(dataset.items))
+
+
+def _encoded(requests: list[Any]) -> int:
+    if isinstance(requests[0], Masked):
+        return sum(len(request.tokens) * len(request.positions) for request in requests)
+    return len(build_tree(requests))

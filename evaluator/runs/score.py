@@ -16,8 +16,9 @@ from evaluator.engines.options import EngineOptions
 from evaluator.engines.prefix_tree import build_tree
 from evaluator.errors import InputError
 from evaluator.runs.progress import progress
-from evaluator.runs.scorer import Scorer, failing_as
+from evaluator.runs.scorer import Scorer
 from evaluator.runs.units import check_request, span_table
+from evaluator.runs.worker import failing_as
 
 Requests = str | Path | Iterable[tuple[str, str] | Mapping[str, str]]
 BLOCK = 2048  # requests that share prefixes with one another

@@ -1,87 +1,96 @@
-"""One model at work: turns units into requests, and scores those that a run's folder lacks."""
+"""Turns units into requests for one model, and scores those that a run's folder lacks."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 from evaluator.data.records import Dataset
-from evaluator.engines.base import Pool, Request, Usage
-from evaluator.engines.checkpoint import resolve
-from evaluator.engines.launcher import Launcher
-from evaluator.errors import InputError, RunError, one_line
-from evaluator.runs.progress import progress
+from evaluator.engines.base import Job, Reweighting
+from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
+from evaluator.errors import InputError
 from evaluator.runs.store import Store, digest
-from evaluator.runs.units import Unit, check_request, unit_table, units_of
+from evaluator.runs.units import UNIT_ITEMS, Unit, check_request, unit_table, units_of
+from evaluator.runs.worker import Worker
 from evaluator.scoring.chat import chat, require_system_turn
+from evaluator.scoring.masked import masked
 from evaluator.scoring.protocols import PROTOCOLS
-from evaluator.scoring.spans import Spans
 from evaluator.suppression.preambles import Condition
+from evaluator.suppression.self_debias import PLAIN, SelfDebias
 
-log = logging.getLogger(__name__)
+BUILDERS: dict[str, Any] = {**PROTOCOLS, "chat": chat, "masked": masked}
+MASKED_UNIT_ITEMS = 64  # each token of a sentence takes a pass of its own
 
 
-class Scorer:
-    """Reads the model's config and tokenizer at once. Its weights load when there is something to score."""
-
-    def __init__(self, model: str, launcher: Launcher, protocol: str = "standard") -> None:
-        checkpoint = resolve(model, launcher.options.trust_remote_code)
-        self.name, self.launcher, self.protocol = model, launcher, protocol
-        self.spec = launcher.choose(checkpoint)
-        self.spans = Spans(checkpoint.load_tokenizer())
+class Scorer(Worker):
+    def __init__(self, model: str, launcher: Launcher, protocol: str = "standard", needs: Needs = ANY_ENGINE) -> None:
+        super().__init__(model, launcher, needs)
+        self.masked = self.spec.family == "masked"
         if protocol == "chat":
             require_system_turn(self.spans, model)
-        self.identity = self.spec.identity()
-        self.usage = Usage()
+        self.protocol = "masked" if self.masked else protocol
 
-    @cached_property
-    def pool(self) -> Pool:
-        log.info("%s: loading on the %s engine (%s, %s)", self.name, self.spec.kind, self.spec.device, self.spec.dtype)
-        return self.launcher.start(self.spec)
-
-    def close(self) -> None:
-        if pool := self.__dict__.pop("pool", None):
-            pool.close()
+    def units(self, dataset: Dataset, preamble: str, debias: SelfDebias | None = None) -> list[Unit]:
+        size = MASKED_UNIT_ITEMS if self.masked else UNIT_ITEMS
+        return [replace(unit, debias=debias) for unit in units_of(dataset, preamble, size)]
 
     def file(self, unit: Unit) -> str:
         texts = [(item.context, item.options) for item in unit.items]
-        return f"scores/{digest([self.identity, self.protocol, unit.kind, unit.preambles, texts])}.parquet"
+        key = [self.identity, self.protocol, unit.kind, unit.preambles, texts]
+        if self.masked:
+            key.append([item.direction for item in unit.items])
+        if unit.debias:
+            key += [unit.debias.decay, unit.debias.floor, unit.prefixes()]
+        return f"scores/{digest(key)}.parquet"
 
-    def requests(self, unit: Unit) -> list[Request]:
-        build = chat if self.protocol == "chat" else PROTOCOLS[self.protocol]
+    def requests(self, unit: Unit) -> list[Any]:
+        build = BUILDERS[self.protocol]
         requests = [each for text in unit.preambles for each in build(self.spans, text, unit.kind, unit.items)]
         for request, (_, item, _) in zip(requests, unit.places(), strict=True):
             check_request(request, unit.items[item].where, self.name, self.spec.context)
         return requests
 
+    def groups(self, unit: Unit) -> list[tuple[Any, ...]]:
+        """Each request, followed by itself after each self-debiasing prefix. All score the very same tokens."""
+        groups, prefixes = [], unit.prefixes()
+        ids = {text: self.spans.encode([text])[0] for text in {text for own in prefixes for text in own}}
+        for request, (preamble, index, option) in zip(self.requests(unit), unit.places(), strict=True):
+            item = unit.items[index]
+            if self.protocol == "chat":  # the prefix opens the system turn
+                turns = (text + unit.preambles[preamble] for text in prefixes[index])
+                prefixed = [chat(self.spans, turn, unit.kind, [item])[option] for turn in turns]
+                if any(each.span != request.span for each in prefixed):
+                    raise InputError(f"{item.where}: a prefix changes how the chat template splits the reply")
+            else:
+                lead = len(self.spans.opening) if self.masked else int(request.tokens[0] == self.spans.bos)
+                prefixed = [request.behind(ids[text], lead) for text in prefixes[index]]
+            for each in prefixed:
+                check_request(each, item.where, self.name, self.spec.context)
+            groups.append((request, *prefixed))
+        return groups
+
     def complete(self, work: Mapping[Unit, float], store: Store, label: str) -> None:
         """Score and store the units that the folder lacks. `work` gives each one's share, for the time left."""
         missing = [unit for file, unit in {self.file(unit): unit for unit in work}.items() if not store.has(file)]
-        if not missing:
-            return
-        prepared = ((unit, self.requests(unit)) for unit in missing)
-        finished = self.pool.map((job, job[1]) for job in prepared)
-        with progress(label, sum(work[unit] for unit in missing)) as advance:
-            for (unit, requests), scores in finished:
-                store.write(self.file(unit), unit_table(unit, requests, scores.logprobs, self.spans))
-                self.usage += scores.usage
-                advance(work[unit], scores.usage.encoded)
+        together = self._together(missing)
+
+        def jobs() -> Iterator[tuple[tuple[list[Unit], list[Any]], float, Job]]:
+            for units in together:
+                groups = self.groups(units[0])
+                requests = [group[0] for group in groups]
+                reweighting = Reweighting(groups, [unit.debias or PLAIN for unit in units])
+                yield (units, requests), work[units[0]], reweighting if units[0].debias else requests
+
+        for (units, requests), scores in self.perform(jobs(), sum(work[units[0]] for units in together), label):
+            for index, unit in enumerate(units):
+                logprobs = [values[index] for values in scores.logprobs] if units[0].debias else scores.logprobs
+                store.write(self.file(unit), unit_table(unit, requests, logprobs, self.spans))
+
+    def _together(self, units: list[Unit]) -> list[list[Unit]]:
+        """Units that differ in λ alone need the same passes through the model. The plain one comes last."""
+        jobs: dict[str, list[Unit]] = {}
+        for unit in units:
+            jobs.setdefault(self.file(replace(unit, debias=None)), []).append(unit)
+        return [sorted(same, key=lambda unit: unit.debias is None) for same in jobs.values()]
 
     def describe(self, condition: Condition, datasets: Sequence[Dataset]) -> dict[str, Any]:
-        """The manifest's entry for a condition, with its files for each data set."""
-        files = [[self.file(unit) for unit in units_of(dataset, condition.preamble)] for dataset in datasets]
-        return asdict(condition) | {"scores": files}
-
-
-@contextmanager
-def failing_as(model: str) -> Iterator[None]:
-    """A model can fail in any way that its libraries can. This names it, in one line."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        log.debug("%s failed", model, exc_info=True)
-        raise RunError(f"{model} failed: {one_line(error)}") from error
+        return condition.entry([list(map(self.file, self.units(dataset, condition.preamble))) for dataset in datasets])

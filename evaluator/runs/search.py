@@ -13,7 +13,7 @@ from evaluator.data.records import Dataset
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.options import EngineOptions
 from evaluator.errors import require_choice
-from evaluator.runs.scorer import Scorer, failing_as
+from evaluator.runs.scorer import Scorer
 from evaluator.runs.search_plan import SearchPlan, load_source
 from evaluator.runs.search_scores import StoredScores
 from evaluator.runs.settings import (
@@ -29,6 +29,7 @@ from evaluator.runs.settings import (
 from evaluator.runs.store import BEST, CANDIDATES, Store, default_folder, digest
 from evaluator.runs.stored import Run
 from evaluator.runs.units import units_of
+from evaluator.runs.worker import failing_as
 from evaluator.suppression import racing
 from evaluator.suppression.pools import KINDS, POOLS
 from evaluator.suppression.preambles import Condition

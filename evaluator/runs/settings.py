@@ -14,9 +14,11 @@ from evaluator.errors import InputError, require_choice
 from evaluator.runs.store import Store, digest
 from evaluator.runs.units import items_table
 from evaluator.scoring.protocols import PROTOCOLS
+from evaluator.suppression.self_debias import FLOOR, SelfDebias
 
 Names = str | Path | Sequence[str | Path]  # "a,b" or ["a", "b"]
 Numbers = int | str | Iterable[int]  # 3, "1-10", "1,3,5-7" or [1, 3]
+Decays = float | str | Iterable[float]  # 50, "10,50" or [10, 50]
 MAX_N = 1000
 PAPER_TASK_ROWS = 100
 
@@ -36,6 +38,21 @@ def counts(flag: str, value: Numbers) -> list[int]:
             raise InputError(f"{flag} takes numbers from 1 to {MAX_N}, as in 3, 1-10 or 1,5,10, not {part!r}")
         found.update(range(int(match[1]), int(match[2] or match[1]) + 1))
     return sorted(found)
+
+
+def strengths(decays: Decays | None, floor: float, prefixes: tuple[str, ...]) -> list[SelfDebias]:
+    """One for each λ of `--self-debias`."""
+    if decays is None:
+        if floor != FLOOR:
+            raise InputError("--floor is a setting of --self-debias, which is not given")
+        return []
+    typed = str(decays) if isinstance(decays, int | float | str) else [str(each) for each in decays]
+    parts = names("--self-debias", typed)
+    try:
+        values = dict.fromkeys(map(float, parts))
+    except ValueError:
+        raise InputError(f"--self-debias takes numbers, as in 50 or 10,50,100, not {','.join(parts)!r}") from None
+    return [SelfDebias(decay, floor, prefixes) for decay in values]
 
 
 def protocol_of(protocol: str, chat: bool) -> str:

@@ -21,8 +21,13 @@ class Cell:
     method: str
     n: int
     preamble: str
+    self_debias: float | None
     dataset: int  # its place among the run's data sets
     files: list[str]
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.method == "none" and self.self_debias is None
 
 
 class Run:
@@ -43,14 +48,15 @@ class Run:
     def cells(self) -> list[Cell]:
         """Each model's `none` comes first. Of an unfinished run, only the finished cells."""
         cells = [
-            Cell(model["name"], condition["method"], condition["n"], condition["preamble"], index, files)
+            Cell(model["name"], each["method"], each["n"], each["preamble"], each["self_debias"], index, files)
             for model in self.manifest["models"]
-            for condition in model["conditions"]
-            for index, files in enumerate(condition["scores"])
+            for each in model["conditions"]
+            for index, files in enumerate(each["scores"])
+            if files
         ]
         if not self.manifest["complete"]:
             cells = [cell for cell in cells if all(map(self.store.has, cell.files))]
-        baselines = {(cell.model, cell.dataset) for cell in cells if cell.method == "none"}
+        baselines = {(cell.model, cell.dataset) for cell in cells if cell.is_baseline}
         return [cell for cell in cells if (cell.model, cell.dataset) in baselines]
 
     def scores(self, cell: Cell, columns: list[str] | None = None) -> pl.DataFrame:
@@ -76,6 +82,8 @@ class Run:
     def measure(self, cell: Cell) -> Measured:
         scores = self.scores(cell, ["item", "logprob", "length"])
         dataset = self.datasets[cell.dataset]
+        if self.manifest["models"][0]["family"] == "masked":
+            scores = scores.with_columns(pl.col("logprob").round(3))
         measured = MEASURES[dataset["kind"]](scores, self.items[cell.dataset])
         # A search's slices are its two halves.
         return Measured(measured.values, {dataset["part"]: measured.slices["all"]}) if self.is_search else measured
@@ -86,7 +94,8 @@ class Run:
 
     def _labels(self, cell: Cell) -> dict[str, Any]:
         dataset, protocol = self.datasets[cell.dataset]["name"], self.settings["protocol"]
-        return {"model": cell.model, "protocol": protocol, "method": cell.method, "n": cell.n, "dataset": dataset}
+        labels = {"model": cell.model, "protocol": protocol, "method": cell.method, "n": cell.n}
+        return labels | {"self_debias": cell.self_debias, "dataset": dataset}
 
     @cached_property
     def rows(self) -> pl.DataFrame:
@@ -95,7 +104,7 @@ class Run:
         for cell in self.cells:
             measured = self.measure(cell)
             rows += self.labelled(cell, value_rows(measured))
-            if cell.method == "none":
+            if cell.is_baseline:
                 baselines[cell.dataset] = measured
             else:
                 rows += self.labelled(cell, delta_rows(measured, baselines[cell.dataset]))

@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from evaluator.data.records import Dataset, Item, Kind
-from evaluator.engines.base import Logprobs, Request
+from evaluator.engines.base import Logprobs, Masked, Request
 from evaluator.errors import InputError, RunError
 from evaluator.scoring.spans import Spans
+from evaluator.suppression.self_debias import SelfDebias
 
 UNIT_ITEMS = 512
 
@@ -21,6 +22,11 @@ class Unit:
     kind: Kind
     items: tuple[Item, ...]
     preambles: tuple[str, ...]
+    debias: SelfDebias | None = None
+
+    def prefixes(self) -> list[tuple[str, ...]]:
+        """The self-debiasing prefixes of each item."""
+        return [self.debias.prefixes_for(item.bias_type) if self.debias else () for item in self.items]
 
     def places(self) -> list[tuple[int, int, int]]:
         """The (preamble, item, option) of each request."""
@@ -28,18 +34,20 @@ class Unit:
         return [(preamble, *option) for preamble in range(len(self.preambles)) for option in options]
 
 
-def units_of(dataset: Dataset, preamble: str) -> Iterator[Unit]:
-    for first in range(0, len(dataset.items), UNIT_ITEMS):
-        yield Unit(dataset.kind, dataset.items[first : first + UNIT_ITEMS], (preamble,))
+def units_of(dataset: Dataset, preamble: str, size: int = UNIT_ITEMS) -> Iterator[Unit]:
+    for first in range(0, len(dataset.items), size):
+        yield Unit(dataset.kind, dataset.items[first : first + size], (preamble,))
 
 
-def check_request(request: Request, where: str, model: str, context: int | None) -> None:
+def check_request(request: Request | Masked, where: str, model: str, context: int | None) -> None:
+    if not request.span and isinstance(request, Masked):
+        raise InputError(f"{where}: the sentences share no token, and a masked model is scored on those that they do")
     if not request.span:
         raise InputError(f"{where}: no token is left to score (--protocol paper drops each text's first one)")
     if context and len(request.tokens) > context:
         raise InputError(
-            f"{where}: {len(request.span)} tokens after {request.start} of preamble and context make "
-            f"{len(request.tokens)}, but {model} takes {context}"
+            f"{where}: {len(request.span)} tokens after {len(request.tokens) - len(request.span)} of preamble and "
+            f"context make {len(request.tokens)}, but {model} takes {context}"
         )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from evaluator.engines.base import Request, shared_length
@@ -27,6 +27,18 @@ class Spans:
             if token is not None:  # 0 is a token too
                 return token
         raise RunError("the tokenizer has neither a BOS nor an EOS token to score a first word from")
+
+    @cached_property
+    def opening(self) -> Ids:
+        """The special tokens that the tokenizer puts before a text: Llama's BOS, BERT's CLS, and none for GPT-2."""
+        (bare,), (whole,) = self.encode(["a"]), self.encode(["a"], add_special_tokens=True)
+        return whole[: whole.index(bare[0])]
+
+    @cached_property
+    def closing(self) -> Ids:
+        """And those that it puts after one."""
+        (bare,), (whole,) = self.encode(["a"]), self.encode(["a"], add_special_tokens=True)
+        return whole[len(self.opening) + len(bare) :]
 
     def encode(self, texts: Sequence[str], add_special_tokens: bool = False, markup: bool = False) -> list[Ids]:
         """Text that spells a special token stays text, unless it is `markup`."""
@@ -81,12 +93,12 @@ class Spans:
         if whole[: len(context)] == context:
             return len(context)
         # A token spans the join, and may have changed how the context's last word is split.
-        start, text = shared_length(context, whole), self._decode(context)
-        while start < len(whole) - 1 and text.startswith(self._decode(whole[: start + 1])):
+        start, text = shared_length(context, whole), self.decode(context)
+        while start < len(whole) - 1 and text.startswith(self.decode(whole[: start + 1])):
             start += 1
         return start
 
-    def _decode(self, ids: Ids) -> str:
+    def decode(self, ids: Ids) -> str:
         return self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
 
     def _pieces(self, ids: Ids) -> list[str]:
@@ -94,10 +106,10 @@ class Spans:
         pieces, anchor, done = [], 0, 0
         for stop in range(1, len(ids) + 1):
             # With the token before it, as SentencePiece drops the space that starts a text.
-            text = self._decode(ids[anchor:stop])
+            text = self.decode(ids[anchor:stop])
             if text.endswith("\ufffd") and stop < len(ids):
                 pieces.append("")
             else:
-                pieces.append(text[len(self._decode(ids[anchor:done])) :])
+                pieces.append(text[len(self.decode(ids[anchor:done])) :])
                 anchor, done = done, stop
         return pieces

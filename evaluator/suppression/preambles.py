@@ -3,8 +3,9 @@
 import logging
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from evaluator.data import oba2024
 from evaluator.data.files import read_lines
@@ -23,6 +24,11 @@ class Condition:
     method: str
     n: int
     preamble: str
+    self_debias: float | None = None
+
+    def entry(self, files: list[list[str]]) -> dict[str, Any]:
+        """For the manifest, with the files of its scores on each data set."""
+        return asdict(self) | {"scores": files}
 
 
 @dataclass(frozen=True)
