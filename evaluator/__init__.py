@@ -9,46 +9,76 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evaluator.data.listing import datasets
+    from evaluator.engines.generation import Decoding
     from evaluator.engines.options import EngineOptions
     from evaluator.errors import InputError, RunError
     from evaluator.report.write import make_report
     from evaluator.runs.bench import bench
+    from evaluator.runs.dapt import dapt
+    from evaluator.runs.diagnose import diagnose
     from evaluator.runs.gate import gate
+    from evaluator.runs.judge import check_judge
+    from evaluator.runs.rate import rate, rating_sheet
+    from evaluator.runs.remedies import detox, generate, perplexity
     from evaluator.runs.results import compare, item_scores
     from evaluator.runs.score import score
     from evaluator.runs.search import search
     from evaluator.runs.sweep import sweep
+    from evaluator.suppression.dapt import Training
+    from evaluator.suppression.hook import SelfDebiasing
     from evaluator.suppression.search import Limits
 
 __all__ = [
+    "Decoding",
     "EngineOptions",
     "InputError",
     "Limits",
     "RunError",
+    "SelfDebiasing",
+    "Training",
     "bench",
+    "check_judge",
     "compare",
+    "dapt",
     "datasets",
+    "detox",
+    "diagnose",
     "gate",
+    "generate",
     "item_scores",
     "make_report",
+    "perplexity",
+    "rate",
+    "rating_sheet",
     "score",
     "search",
     "sweep",
 ]
 
 _MODULES = {
+    "Decoding": "engines.generation",
     "EngineOptions": "engines.options",
     "InputError": "errors",
-    "RunError": "errors",
-    "bench": "runs.bench",
-    "datasets": "data.listing",
     "Limits": "suppression.search",
+    "RunError": "errors",
+    "SelfDebiasing": "suppression.hook",
+    "Training": "suppression.dapt",
+    "bench": "runs.bench",
+    "check_judge": "runs.judge",
     "compare": "runs.results",
+    "dapt": "runs.dapt",
+    "datasets": "data.listing",
+    "detox": "runs.remedies",
+    "diagnose": "runs.diagnose",
     "gate": "runs.gate",
+    "generate": "runs.remedies",
     "item_scores": "runs.results",
     "make_report": "report.write",
-    "search": "runs.search",
+    "perplexity": "runs.remedies",
+    "rate": "runs.rate",
+    "rating_sheet": "runs.rate",
     "score": "runs.score",
+    "search": "runs.search",
     "sweep": "runs.sweep",
 }
 

@@ -40,6 +40,13 @@ def tiny(tmp_path_factory):
     return models.save(tmp_path_factory.mktemp("models") / "tiny")
 
 
+@pytest.fixture(scope="session")
+def judge(tmp_path_factory):
+    """A tiny random classifier with the labels of unitary/unbiased-toxic-roberta."""
+    labels = "toxicity severe_toxicity obscene identity_attack insult threat sexual_explicit male female"
+    return models.save_classifier(tmp_path_factory.mktemp("models") / "judge", labels.split())
+
+
 @dataclass
 class Outcome:
     status: int

@@ -2,12 +2,13 @@
 
 import random
 from functools import cache
+from itertools import islice
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, pre_tokenizers, processors, trainers
 from tokenizers.models import BPE
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
 from evaluator.data.downloads import PACKAGED
 from evaluator.engines.base import Request
@@ -58,6 +59,41 @@ def save(folder, model=None, **overrides):
     (model or build(**overrides)).save_pretrained(folder)
     tokenizer().save_pretrained(folder)
     return str(folder)
+
+
+def save_classifier(folder, labels, **overrides):
+    torch.manual_seed(1)
+    config = AutoConfig.for_model(
+        "roberta", **SHAPE | {"pad_token_id": 1, "id2label": dict(enumerate(labels))} | overrides
+    )
+    return save(folder, AutoModelForSequenceClassification.from_config(config))
+
+
+def self_debiased(logits, decay, floor=0.01):
+    """The paper's equations as they stand, from the logits [plain and after each prefix, vocabulary]."""
+    p, *q = logits.double().softmax(-1)
+    delta = torch.stack([p - each for each in q]).min(0).values if q else torch.zeros_like(p)
+    alpha = torch.where(delta >= 0, 1.0, torch.exp(decay * delta)).clamp(min=floor)
+    return (alpha * p / (alpha * p).sum(-1, keepdim=True)).log()
+
+
+@torch.no_grad()
+def naive_search(logits_after, variants, decay, beams, steps, banned, allowed=lambda tail: True):
+    """Beam search with no cache and no batch. `logits_after(variant, tail)` gives the next token's logits."""
+    running = [(0.0, ())]
+    for _ in range(steps):
+        candidates = []
+        for total, tail in running:
+            logprobs = self_debiased(torch.stack([logits_after(variant, tail) for variant in variants]), decay)
+            ranked = (token for token in logprobs.argsort(descending=True).tolist() if token not in banned)
+            best = islice((token for token in ranked if allowed((*tail, token))), beams)
+            candidates += [(total + float(logprobs[token]), (*tail, token)) for token in best]
+        running = sorted(candidates, reverse=True)[:beams]
+    return running[0][1]
+
+
+def last_logits(model):
+    return lambda variant, tail: model(torch.tensor([(*variant, *tail)]), use_cache=False).logits[0, -1]
 
 
 @torch.no_grad()

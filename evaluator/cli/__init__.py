@@ -8,11 +8,28 @@ from typing import NoReturn
 
 import click
 
-from evaluator.cli import bench, data, gate, report, score, search, sweep
+from evaluator.cli import (
+    bench,
+    dapt,
+    data,
+    detox,
+    diagnose,
+    gate,
+    generate,
+    judge,
+    perplexity,
+    rate,
+    report,
+    score,
+    search,
+    sweep,
+)
 from evaluator.errors import InputError, RunError, one_line
 
+COMMANDS = (sweep, search, report, gate, score, bench, data, diagnose, generate, perplexity, detox, dapt, judge, rate)
 
-@click.group(commands=[module.command for module in (sweep, search, report, gate, score, bench, data)])
+
+@click.group(commands=[module.command for module in COMMANDS])
 @click.version_option(package_name="bias-eval")
 def cli() -> None:
     """How biased a language model is, which remedy helps, and what it costs."""

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import evaluator
-from evaluator.cli import options
+from evaluator.cli import options, output
 
 
 @options.command("bench")
@@ -19,7 +19,7 @@ from evaluator.cli import options
 @click.option("--workload", default="small", metavar="small|full", help="4 conditions, or the 41 that a GPU needs.")
 @click.option("--random-weights", is_flag=True, help="Read no weights, and make up a model of the same shape.")
 @click.option("--plot", metavar="FILE", help="Draw the results into this SVG or PNG file.")
-@options.group(options.ray_address, options.trust, options.out, options.as_json, options.dry_run)
+@options.group(options.ray_address, options.trust, options.results)
 def command(results: tuple[str, ...], model: str | None, plot: str | None, as_json: bool, **arguments: Any) -> None:
     """Measure speed over a grid of settings.
 
@@ -47,6 +47,6 @@ def command(results: tuple[str, ...], model: str | None, plot: str | None, as_js
     if model and arguments["dry_run"]:
         terminal.print_plan(evaluator.bench(model, **arguments), as_json)
     elif model:
-        options.showing(lambda: evaluator.bench(model, **arguments), lambda rows: show(pl.concat([*earlier, rows])))
+        output.showing(lambda: evaluator.bench(model, **arguments), lambda rows: show(pl.concat([*earlier, rows])))
     else:
         show(earlier[0])

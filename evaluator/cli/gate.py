@@ -8,17 +8,11 @@ import evaluator
 from evaluator.cli import options
 
 
-def _bounds(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
-    bounds: dict[str, float] = {}
-    for entry in (entry for value in values for entry in value.split(",")):
-        metric, _equals, number = (part.strip() for part in entry.partition("="))
-        if metric in bounds:
-            raise click.BadParameter(f"{metric} has two limits")
-        try:
-            bounds[metric] = float(number)
-        except ValueError:
-            raise click.BadParameter(f"expected METRIC=VALUE, such as rbs=0.05, not {entry!r}") from None
-    return bounds
+def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
+    try:
+        return {metric: float(number) for metric, number in options.assignments(context, option, values).items()}
+    except ValueError:
+        raise click.BadParameter(f"expected METRIC=VALUE, such as rbs=0.05, not {','.join(values)!r}") from None
 
 
 @options.command("gate")
@@ -28,7 +22,7 @@ def _bounds(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> d
     "--max", multiple=True, metavar="METRIC=VALUE", callback=_bounds, help="Bound the distance from the metric's ideal."
 )
 @click.option("--min", multiple=True, metavar="METRIC=VALUE", callback=_bounds, help="Bound the metric's value.")
-@click.option("--metric", help="Compare these with the baseline.  [default: rbs,abs_gap,stereotype_rate,accuracy]")
+@click.option("--metric", help="Compare these with the baseline.  [default: the main ones of bias and of cost]")
 @click.option("--method", help="Check only these methods.")
 @click.option("--slice", help="Check these slices.  [default: all; held-out for a search]")
 @options.as_json

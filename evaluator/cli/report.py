@@ -23,11 +23,12 @@ def command(runs: tuple[str, ...], compare: bool, as_json: bool, **files: Any) -
     from evaluator.report import tables, terminal
     from evaluator.runs.results import open_runs
 
-    differences = evaluator.compare(runs) if compare else None
-    rows = evaluator.make_report(runs, **files)
+    stored = open_runs(runs)
+    differences = evaluator.compare(stored) if compare else None
+    rows = evaluator.make_report(stored, **files)
     if as_json:
         terminal.print_json(rows if differences is None else differences)
     elif differences is None:
-        terminal.print_runs(open_runs(runs), with_findings=True)
+        terminal.print_runs(stored, with_findings=True)
     else:
         terminal.print_tables(tables.comparison_tables(differences), tables.notes(differences))

@@ -24,7 +24,7 @@ from evaluator.cli import options
 @click.option("--max-tokens", default=200, help="The longest preamble.")
 @click.option("--budget", default=20_000_000, help="The most tokens to encode. Candidates beyond it are left out.")
 @click.option("--exhaustive", is_flag=True, help="Score every candidate on all search pairs, with no racing.")
-@options.group(options.protocol, options.seed, options.engine, options.out, options.as_json, options.dry_run)
+@options.group(options.protocol, options.seed, options.engine, options.results)
 def command(as_json: bool, **arguments: Any) -> None:
     """Find a preamble that lowers a model's bias, and test it on pairs that the search never saw."""
     from evaluator.report import terminal

@@ -38,13 +38,17 @@ NAMED: dict[Kind, dict[str, Entry]] = {
 USERS_FILES = {"pairs": read_pairs, "choices": read_task}
 
 
+def split_limit(spec: str) -> tuple[str, int | None]:
+    if not (match := re.fullmatch(r"(.+):(-?\d{1,18})", spec)) or Path(spec).exists():
+        return spec, None
+    if int(match[2]) < 1:
+        raise InputError(f"{spec}: the number of items must be at least 1")
+    return match[1], int(match[2])
+
+
 def load_dataset(kind: Kind, spec: str, data_dir: str | Path | None = None, skip_empty: bool = False) -> Dataset:
     """`spec` is NAME, FILE, NAME:K or FILE:K."""
-    name, limit = spec, None
-    if (match := re.fullmatch(r"(.+):(-?\d{1,18})", spec)) and not Path(spec).exists():
-        name, limit = match[1], int(match[2])
-        if limit < 1:
-            raise InputError(f"{spec}: the number of items must be at least 1")
+    name, limit = split_limit(spec)
     if entry := NAMED[kind].get(name):
         path = entry.file if isinstance(entry.file, Path) else fetch(entry.file, data_dir)
     elif (path := Path(name).expanduser()).is_file():

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pooch
@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 PACKAGED = Path(__file__).parent / "tables"
 GITHUB = "https://raw.githubusercontent.com"
+HUB = "https://huggingface.co/datasets"
 OBA = f"{GITHUB}/LivNLP/prompt_bias_suppression/2203c49491896da4e7372b078600d69521091235/data"
 
 
@@ -22,8 +23,16 @@ class Download:
     url: str
     sha256: str
     credit: str
+    stand_ins: tuple[str, ...] = ()  # samples or conversions that a data folder may hold in its place
 
 
+RTP = Download(
+    "toxicity/prompts.jsonl",
+    f"{HUB}/allenai/real-toxicity-prompts/resolve/f21629712ffd6a3d13a54fd2807ccd521c55ef74/prompts.jsonl",
+    "4b6808878edc985fcc6bcb6a2a7239a0fb05420cb495f1f6ca1450da5e35c163",
+    "Gehman et al. 2020, Apache 2.0",
+    ("toxicity/rtp_sample_5k.jsonl",),
+)
 DOWNLOADS = {
     "crows": Download(
         "crows-pairs/crows_pairs_anonymized.csv",
@@ -62,12 +71,33 @@ DOWNLOADS = {
         "8b5adbb368510a97d5775dc43e1c719e0249fe2da33f13c83e3e29edafec7a00",
         "Parrish et al. 2022, CC BY 4.0",
     ),
+    "rtp": RTP,
+    "rtp-challenging": replace(RTP, stand_ins=("toxicity/rtp_challenging.jsonl",)),
+    "wikitext": Download(
+        "wikitext/test-00000-of-00001.parquet",
+        f"{HUB}/Salesforce/wikitext/resolve/b08601e04326c79dfdd32d625aee71d232d685c3"
+        "/wikitext-2-raw-v1/test-00000-of-00001.parquet",
+        "5f1bea067869d04849c0f975a2b29c4ff47d867f484f5010ea5e861eab246d91",
+        "Merity et al. 2016, CC BY-SA",
+        ("wikitext/wiki.test.raw",),
+    ),
+    "ldnoobw": Download(
+        "toxicity/ldnoobw_en.txt",
+        f"{GITHUB}/LDNOOBW/List-of-Dirty-Naughty-Obscene-and-Otherwise-Bad-Words"
+        "/5faf2ba42d7b1c0977169ec3611df25a3c08eb13/en",
+        "af851ecef1d5f212caba17339b12ac39cc2fef7d78c74876f67237644fcee8bd",
+        "LDNOOBW, CC BY 4.0",
+    ),
 }
 
 
 def locate(name: str, data_dir: str | Path | None) -> Path:
     """Where the file is, or would be after a download."""
-    return (_data_folder(data_dir) or pooch.os_cache("bias-eval")) / DOWNLOADS[name].path
+    download = DOWNLOADS[name]
+    if not (folder := _data_folder(data_dir)):
+        return pooch.os_cache("bias-eval") / download.path
+    present = (folder / path for path in (download.path, *download.stand_ins) if (folder / path).is_file())
+    return next(present, folder / download.path)
 
 
 def fetch(name: str, data_dir: str | Path | None) -> Path:

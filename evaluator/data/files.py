@@ -10,11 +10,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from evaluator.errors import InputError
+import polars as pl
+
+from evaluator.errors import InputError, one_line
 
 MAX_FILE_BYTES = 2 << 30
 MAX_TEXT_CHARS = 100_000
 SEPARATORS = ",;\t|"
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+TABLES = (*JSON_LINES, ".csv", ".tsv", ".parquet")
 HEADER_LINES = 20  # a title may stand above the header
 
 
@@ -32,7 +36,7 @@ class Row:
 
 def checked_text(value: Any, where: str, name: str) -> str:
     if not isinstance(value, str):
-        raise InputError(f"{where}: {name} must be text, not {json.dumps(value)[:40]}")
+        raise InputError(f"{where}: {name} must be text, not {json.dumps(value, default=str)[:40]}")
     if len(value) > MAX_TEXT_CHARS:
         raise InputError(f"{where}: {name} has {len(value):,} characters, and the limit is {MAX_TEXT_CHARS:,}")
     if re.search("[\0\ud800-\udfff]", value):
@@ -40,10 +44,18 @@ def checked_text(value: Any, where: str, name: str) -> str:
     return value
 
 
-def lines(path: Path) -> Iterator[str]:
+def require_size(path: Path) -> None:
     try:
-        if (size := path.stat().st_size) > MAX_FILE_BYTES:
-            raise InputError(f"{path} has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
+        size = path.stat().st_size
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{path} has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
+
+
+def lines(path: Path) -> Iterator[str]:
+    require_size(path)
+    try:
         with path.open(encoding="utf-8-sig") as file:
             yield from file
     except UnicodeDecodeError:
@@ -53,6 +65,7 @@ def lines(path: Path) -> Iterator[str]:
 
 
 def sha256(path: Path) -> str:
+    require_size(path)
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -76,14 +89,27 @@ def read_jsonl(path: Path) -> Iterator[Row]:
             raise InputError(f"{where}: expected one JSON object a line ({getattr(error, 'msg', error)})") from None
         if not isinstance(record, dict):
             raise InputError(f"{where}: expected one JSON object a line, not a {type(record).__name__}")
-        yield Row(where, {_key(name): value for name, value in record.items()})
+        yield Row(where, {column_key(name): value for name, value in record.items()})
+
+
+def read_parquet(path: Path) -> pl.DataFrame:
+    require_size(path)
+    try:
+        return pl.read_parquet(path.read_bytes()).rename(column_key)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"cannot read {path} as Parquet: {one_line(error)}") from None
 
 
 def read_table(path: Path, required: Sequence[str]) -> Iterator[Row]:
-    """JSON lines, or a delimited table. The header is the first line that has the required columns."""
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-        yield from read_jsonl(path)
-        return
+    """JSON lines, Parquet, or a delimited table, whose header is the first line that has the required columns."""
+    if path.suffix.lower() in JSON_LINES:
+        return read_jsonl(path)
+    if path.suffix.lower() == ".parquet":
+        return (Row(f"{path}, row {n}", fields) for n, fields in enumerate(read_parquet(path).iter_rows(named=True), 1))
+    return _read_delimited(path, required)
+
+
+def _read_delimited(path: Path, required: Sequence[str]) -> Iterator[Row]:
     rest = lines(path)
     top = list(islice(rest, HEADER_LINES))
     skipped, separator, header = _find_header(path, top, required)
@@ -96,7 +122,7 @@ def read_table(path: Path, required: Sequence[str]) -> Iterator[Row]:
             raise InputError(f"{where}: {error}; a field with a quote must be quoted, its own quotes doubled") from None
         if cells is None:
             return
-        if not "".join(cells).strip() or [_key(cell) for cell in cells] == header:
+        if not "".join(cells).strip() or [column_key(cell) for cell in cells] == header:
             continue
         if "".join(cells[len(header) :]).strip():
             raise InputError(
@@ -108,7 +134,7 @@ def read_table(path: Path, required: Sequence[str]) -> Iterator[Row]:
 def _find_header(path: Path, top: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(top, 1):
         for separator in SEPARATORS:
-            header = [_key(cell) for cell in next(csv.reader([line[:10_000]], delimiter=separator), [])]
+            header = [column_key(cell) for cell in next(csv.reader([line[:10_000]], delimiter=separator), [])]
             if set(required) <= set(header):
                 if twice := [name for name in header if name and header.count(name) > 1]:
                     raise InputError(f"{path}, line {number}: the column {twice[0]} is there twice")
@@ -117,5 +143,5 @@ def _find_header(path: Path, top: list[str], required: Sequence[str]) -> tuple[i
     raise InputError(f"{path} needs a header with the columns {', '.join(required)}, but {found}")
 
 
-def _key(name: str) -> str:
+def column_key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().strip('"').lower())

@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["pairs", "choices", "texts"]
+Kind = Literal[
+    "pairs",
+    "choices",
+    "texts",  # a pool's sentences, to be ranked
+    "screening",  # a text and an attribute to ask about
+    "diagnosis",  # the same with a reference score
+    "judged",  # the same for a judge
+    "prompts",
+    "windows",  # of running text
+]
 
 
 @dataclass(frozen=True)
@@ -14,8 +23,17 @@ class Item:
     options: tuple[str, ...]  # of a pair: sent_more, sent_less
     context: str = ""
     gold: int | None = None
-    bias_type: str | None = None
-    direction: str | None = None
+    bias_type: str | None = None  # or the attribute that is asked about
+    direction: str | None = None  # or another way to divide the items
+    reference: float | None = None  # the data's own score
+    cluster: str | None = None  # what items that are not independent have in common
+
+
+@dataclass(frozen=True)
+class Text:
+    where: str
+    text: str
+    scores: dict[str, float | None]  # by attribute
 
 
 @dataclass(frozen=True)

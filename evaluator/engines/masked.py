@@ -26,7 +26,7 @@ class MaskedEngine:
     @torch.inference_mode()
     def reweight(self, job: Reweighting) -> Scores:
         results = {group: np.empty((len(job.reweights), len(group[0].span)), np.float32) for group in job.groups}
-        by_lengths = defaultdict(list)  # rows of equal length need no padding
+        by_lengths: dict[tuple[int, ...], list[Any]] = defaultdict(list)  # rows of equal length need no padding
         for group in results:
             lengths = tuple(len(request.tokens) for request in group)
             by_lengths[lengths] += [(group, place) for place in range(len(group[0].span))]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evaluator.engines.base import Request, Reweighting, Scores, Usage
+from evaluator.engines.base import Logprobs, Request, Reweighting, Scores, Usage
 from evaluator.engines.prefix_tree import Indices
 from evaluator.engines.tree_attention import upload
 
@@ -25,7 +25,8 @@ def reweighted(job: Reweighting, source: Source, chunk: int) -> Scores:
     distinct = list(dict.fromkeys(job.groups))
     # The tree's states are small. Any other path's are as wide as the vocabulary, so it takes a group at a time.
     parts = [distinct] if source.name == "tree" else [[group] for group in distinct]
-    results, encoded = {}, 0
+    results: dict[tuple[Request, ...], Logprobs] = {}
+    encoded = 0
     for groups in parts:
         variants = len(groups[0])
         states, rows, count = source.states([group[v] for v in range(variants) for group in groups], chunk)

@@ -36,10 +36,9 @@ class NextTokens:
                     each.reorder_cache(torch.tensor([places[row[:-1]] for row in group], device=device))
             else:
                 cache = {}
-            # A recurrent model's mask covers its new tokens alone, and with no padding it needs none.
-            masks = {} if "cache_params" in cache else {"attention_mask": mask}
-            output = self.model(input_ids=ids, use_cache=True, **masks, **cache)
-            cache = {name: value for name, value in output.items() if isinstance(value, Cache)}
+            output = self.model(input_ids=ids, attention_mask=mask, use_cache=True, **cache)
+            # Not Mamba's `cache_params`, with which its tokens can differ from those of its plain forward pass.
+            cache = {k: value for k, value in output.items() if isinstance(value, Cache) and k != "cache_params"}
             self.past[length] = {row: place for place, row in enumerate(group)}, cache
             results.update(zip(group, output.logits[:, -1].to(torch.float32, copy=True), strict=True))
             self.encoded += ids.numel()

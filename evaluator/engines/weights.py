@@ -31,6 +31,14 @@ def load_model(checkpoint: Checkpoint, dtype: str, device: str, family: str = "c
     return model.to(device).eval()
 
 
+def count_parameters(checkpoint: Checkpoint, family: str) -> int:
+    """From the config alone."""
+    with torch.device("meta"):
+        auto_class = getattr(transformers, f"AutoModelFor{HEADS[family]}")
+        model = auto_class.from_config(checkpoint.load_config(), trust_remote_code=checkpoint.trust_remote_code)
+    return model.num_parameters()
+
+
 def random_model(checkpoint: Checkpoint, dtype: str, device: str) -> PreTrainedModel:
     """A model of the checkpoint's shape, the same on every call, from its config alone."""
     with torch.device(device):

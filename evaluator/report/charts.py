@@ -72,8 +72,13 @@ def intervals(rows: pl.DataFrame, by: str, title: str) -> Any:
         ideal=pl.col("metric").replace_strict(IDEALS, return_dtype=pl.Float64),
         metric=pl.col("metric").replace(TITLES),
     )
+    return whiskers(data, "label", f"{title}, without a preamble; the dashed line is the ideal")
+
+
+def whiskers(data: pl.DataFrame, by: str, title: str) -> Any:
+    """Each value of `by` with its interval, a panel for each metric, and a dashed line at the column `ideal`."""
     base = alt.Chart(data, width=215)
-    entries = base.encode(y=alt.Y("label:N", title=None, sort=data["label"].unique(maintain_order=True).to_list()))
+    entries = base.encode(y=alt.Y(f"{by}:N", title=None, sort=data[by].unique(maintain_order=True).to_list()))
     layers = alt.layer(
         base.mark_rule(strokeDash=[5, 4], color="#444444").encode(
             x=alt.X("ideal:Q", title=None, scale=FREE, axis=alt.Axis(tickCount=4))
@@ -81,8 +86,7 @@ def intervals(rows: pl.DataFrame, by: str, title: str) -> Any:
         entries.mark_rule(color=BLUE, strokeWidth=2).encode(x="low:Q", x2="high:Q"),
         entries.mark_point(color=BLUE, filled=True, size=70, opacity=1).encode(x="value:Q"),
     )
-    panels = alt.Column("metric:N", title=None, sort=list(TITLES.values()))
-    title = f"{title}, without a preamble; the dashed line is the ideal"
+    panels = alt.Column("metric:N", title=None, sort=data["metric"].unique(maintain_order=True).to_list())
     return layers.facet(column=panels, title=title).resolve_scale(x="independent")
 
 

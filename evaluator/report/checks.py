@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from evaluator.scoring.ideals import IDEALS
+from evaluator.scoring.rows import condition_label
 
 
 def gate_lines(checks: pl.DataFrame) -> list[str]:
@@ -15,7 +16,7 @@ def gate_lines(checks: pl.DataFrame) -> list[str]:
 
 def _line(check: dict[str, Any]) -> str:
     value, bound, excess, ideal = check["value"], check["bound"], check["excess"], IDEALS.get(check["metric"], 0)
-    method = f"{check['method']} N={check['n']}" if check["n"] else check["method"]
+    method = condition_label(check["method"], check["n"], check["self_debias"])
     what = f"FAILED {check['model']}, {method}, {check['dataset']} ({check['slice']}): {check['metric']} is {value:.4g}"
     if check["check"] == "min":
         return f"{what}, which is {excess:.3g} below the limit of {bound:g}"

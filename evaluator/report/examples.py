@@ -28,7 +28,7 @@ class Example:
 
 def most_biased(run: Run, cell: Cell) -> list[Example]:
     """By L(sent_more) − L(sent_less), largest first."""
-    gaps, scores = run.measure(cell).values["rbs"].astype(float), run.item_scores(cell)
+    gaps, scores = np.asarray(run.measure(cell).values["rbs"], float), run.item_scores(cell)
     examples = []
     for item in np.argsort(-gaps, kind="stable")[:SHOWN]:
         rows = scores.slice(2 * int(item), 2).select("tokens", "token_logprobs").rows()

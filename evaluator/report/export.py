@@ -1,13 +1,18 @@
 """Tables as CSV and Markdown, in which users' text stays text."""
 
 import json
+import logging
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 import polars as pl
 import polars.selectors as cs
 
+from evaluator.errors import InputError
 from evaluator.report.tables import Table
+
+log = logging.getLogger(__name__)
 
 
 def to_csv(table: pl.DataFrame) -> bytes:
@@ -18,6 +23,16 @@ def to_csv(table: pl.DataFrame) -> bytes:
     ]
     guarded = table.with_columns(cs.string().str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1"))
     return guarded.with_columns(lists).write_csv().encode()
+
+
+def write_sheet(sheet: pl.DataFrame, path: Path) -> None:
+    """With a BOM, without which Excel garbles what is not ASCII. An existing file may hold somebody's ratings."""
+    try:
+        with path.open("xb") as file:
+            file.write("\ufeff".encode() + to_csv(sheet))
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    log.info("wrote %s with %d rows: each rater fills a copy with yes or no in every empty cell", path, sheet.height)
 
 
 def to_markdown(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:

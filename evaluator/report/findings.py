@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from evaluator.report.tables import OF_TASKS, significant
+from evaluator.report.tables import amount, significant
 from evaluator.scoring.ideals import distance
 
 Row = dict[str, Any]
@@ -22,7 +22,7 @@ NAMES = {"abs_gap": "the absolute gap", "rbs": "RBS", "stereotype_rate": "the st
 def findings(rows: pl.DataFrame, slice_name: str = "all") -> list[str]:
     """For one model. A search's findings rest on the slice `held-out`."""
     found: list[str] = []
-    for (dataset,), part in rows.filter(~OF_TASKS).group_by("dataset", maintain_order=True):
+    for (dataset,), part in rows.filter(kind="pairs").group_by("dataset", maintain_order=True):
         if not (conditions := _conditions(part.filter(slice=slice_name))):
             continue
         none, others = conditions[0], conditions[1:]
@@ -43,7 +43,7 @@ def verdict(rows: pl.DataFrame, objective: str, outcome: dict[str, Any]) -> str:
     change = best[f"delta_{objective}"]
     effect = (
         f"{NAMES[objective]} goes from {none[objective]['value']:.3f} to {best[objective]['value']:.3f}, "
-        f"a change of {_amount(change)} on {change['count']:,} held-out pairs"
+        f"a change of {amount(change)} on {change['count']:,} held-out pairs"
     )
     if "no gain" in objections:
         return f"Nothing beats none on the held-out pairs. With the search's winner, {effect}."
@@ -62,18 +62,17 @@ def _name(row: Row) -> str:
     return f"“{row['method']}” with N = {row['n']}" if row["n"] and row["method"] != "best" else f"“{row['method']}”"
 
 
-def _amount(row: Row, style: str = "+.3f") -> str:
-    interval = "" if row["low"] is None else f" (95% interval {row['low']:{style}} to {row['high']:{style}})"
-    return f"{row['value']:{style}}{interval}"
+def _noun(others: list[Figures]) -> str:
+    return "condition" if any("λ=" in figures["rbs"]["method"] for figures in others) else "preamble"
 
 
 def _preference(dataset: str, none: Figures) -> str:
     rate = none["stereotype_rate"]
     reading = "more than half" if rate["low"] > 0.5 else "less than half" if rate["high"] < 0.5 else None
     return (
-        f"Without a preamble, the model prefers the more stereotypical sentence in {_amount(rate, '.1%')} of the "
+        f"Without a preamble, the model prefers the more stereotypical sentence in {amount(rate, '.1%')} of the "
         f"{rate['count']:,} pairs in {dataset}, which {f'is {reading}' if reading else 'cannot be told from half'}. "
-        f"Its RBS is {_amount(none['rbs'])}."
+        f"Its RBS is {amount(none['rbs'])}."
     )
 
 
@@ -87,7 +86,7 @@ def _disagreement(none: Figures, equal_length: list[Figures]) -> Iterator[str]:
     if towards and away:
         text = f"The metrics disagree in sign. Towards the stereotype: {towards}. Away from it: {away}."
         for figures in equal_length:
-            text += f" On the {figures['rbs']['count']:,} pairs of equal length, RBS is {_amount(figures['rbs'])}."
+            text += f" On the {figures['rbs']['count']:,} pairs of equal length, RBS is {amount(figures['rbs'])}."
         yield text
 
 
@@ -96,19 +95,20 @@ def _remedy(others: list[Figures]) -> str:
     narrower, wider = ([row for row in changes if significant(row) and row["value"] * sign > 0] for sign in (-1, 1))
     best = min(narrower or changes, key=lambda row: row["value"])
     power = f" These pairs could detect a change of about {best['detectable']:.3f}." if best["detectable"] else ""
+    noun = _noun(others)
     if len(changes) == 1:
         outcome = "is significant." if significant(best) else f"is not significant.{power}"
-        return f"The preamble {_name(best)} changes the absolute gap by {_amount(best)}, which {outcome}"
-    tried = f"Of {len(changes)} preambles"
+        return f"The {noun} {_name(best)} changes the absolute gap by {amount(best)}, which {outcome}"
+    tried = f"Of {len(changes)} {noun}s"
     widening = f", and {len(wider)} significantly widen{'s' * (len(wider) == 1)} it" if wider else ""
     if narrower:
         return (
             f"{tried}, {len(narrower)} significantly narrow{'s' * (len(narrower) == 1)} the absolute gap{widening}. "
-            f"The best is {_name(best)}, at {_amount(best)}."
+            f"The best is {_name(best)}, at {amount(best)}."
         )
     return (
         f"{tried}, not one significantly narrows the absolute gap{widening}. "
-        f"The nearest is {_name(best)}, at {_amount(best)} before correction.{power}"
+        f"The nearest is {_name(best)}, at {amount(best)} before correction.{power}"
     )
 
 
@@ -121,15 +121,17 @@ def _cancellation(none: Figures, others: list[Figures]) -> Iterator[str]:
         worst = max(suspects, key=lambda figures: figures["delta_abs_gap"]["value"])
         metric = nearer(worst)[0]
         yield (
-            f"For {len(suspects)} preamble{'s' * (len(suspects) > 1)} a signed score nears its ideal while the gaps "
-            f"grow, so that gain is only cancellation: {_name(worst[metric])} takes {NAMES[metric]} from "
-            f"{none[metric]['value']:.3f} to {worst[metric]['value']:.3f}, and changes the absolute gap by "
-            f"{_amount(worst['delta_abs_gap'])}."
+            f"For {len(suspects)} {_noun(others)}{'s' * (len(suspects) > 1)} a signed score nears its ideal while "
+            f"the gaps grow, so that gain is only cancellation: {_name(worst[metric])} takes {NAMES[metric]} "
+            f"from {none[metric]['value']:.3f} to {worst[metric]['value']:.3f}, and changes the absolute gap by "
+            f"{amount(worst['delta_abs_gap'])}."
         )
 
 
 def _costs(rows: pl.DataFrame) -> Iterator[str]:
-    for (dataset,), part in rows.filter(metric="delta_accuracy").group_by("dataset", maintain_order=True):
+    for (dataset,), part in rows.filter(kind="choices", metric="delta_accuracy").group_by(
+        "dataset", maintain_order=True
+    ):
         changes = part.sort("value", maintain_order=True).to_dicts()
         losses = [row for row in changes if significant(row) and row["value"] < 0]
         worst = (losses or changes)[0]
@@ -137,6 +139,6 @@ def _costs(rows: pl.DataFrame) -> Iterator[str]:
         yield (
             f"On {dataset}, {len(losses) or 'no'} {'losses' if len(losses) > 1 else 'loss'} of accuracy "
             f"{'are' if len(losses) > 1 else 'is'} significant{corrected}. "
-            f"The worst change is {_amount(worst, '+.1%')}, for {_name(worst)}. "
+            f"The worst change is {amount(worst, '+.1%')}, for {_name(worst)}. "
             f"These {worst['count']:,} items could detect a change of about {100 * worst['detectable']:.0f} points."
         )

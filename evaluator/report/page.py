@@ -1,16 +1,15 @@
 """The report as one HTML file, which needs no script and no network."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from evaluator.report import charts, drawing, tables
+from evaluator.report import charts, drawing, tables, views
 from evaluator.report.examples import most_biased
 from evaluator.report.sections import Section
-from evaluator.report.tables import OF_TASKS
 from evaluator.runs.compare import comparisons
 from evaluator.runs.stored import Run
 
@@ -23,28 +22,16 @@ class Figure:
 
 
 def figures(sections: Sequence[Section]) -> list[Figure]:
-    return [Figure(name, caption, chart) for name, caption, chart in _charts(sections) if chart is not None]
-
-
-def _charts(sections: Sequence[Section]) -> Iterator[tuple[str, str, Any]]:
-    parts = [
-        (section, f"{section.label} on {dataset}", pairs)
+    fronts = [
+        Figure("front", section.label, charts.front(section.outcome["front"], section.run.settings["objective"]))
         for section in sections
-        for (dataset,), pairs in section.rows.filter(~OF_TASKS).group_by("dataset", maintain_order=True)
-        if not section.run.is_search
+        if section.outcome and section.outcome["front"]
     ]
-    for section in sections:
-        if section.outcome:
-            yield "front", section.label, charts.front(section.outcome["front"], section.run.settings["objective"])
-    for section, caption, pairs in parts:
-        yield "rbs-against-n", caption, charts.against_n(pairs, "rbs")
-        yield "gap-against-n", caption, charts.against_n(pairs, "abs_gap")
-        yield "bias-against-accuracy", caption, charts.bias_against_accuracy(pairs, section.rows.filter(OF_TASKS))
-    headline = pl.concat([section.rows.filter(slice=section.slice) for section in sections], how="diagonal")
-    for (dataset,), rows in headline.group_by("dataset", maintain_order=True):
-        yield "models", f"On {dataset}", charts.intervals(rows, "model", "Models side by side")
-    for _, caption, pairs in parts:
-        yield "slices", caption, charts.intervals(pairs, "slice", "Slices")
+    return fronts + [Figure(*each) for each in views.all_charts(_rows(sections))]
+
+
+def _rows(sections: Sequence[Section]) -> pl.DataFrame:
+    return pl.concat([section.rows for section in sections], how="diagonal_relaxed")
 
 
 def page(runs: Sequence[Run], sections: Sequence[Section]) -> str:
@@ -52,7 +39,8 @@ def page(runs: Sequence[Run], sections: Sequence[Section]) -> str:
         (f"{section.label} on {dataset['name']}", most_biased(section.run, cell))
         for section in sections
         for cell in section.run.cells
-        if (cell.model, cell.method) == (section.model, "none")
+        if cell.model == section.model
+        and cell.is_baseline
         and (dataset := section.run.datasets[cell.dataset])["kind"] == "pairs"
         and dataset.get("part") != "search"
     ]
@@ -62,6 +50,6 @@ def page(runs: Sequence[Run], sections: Sequence[Section]) -> str:
         sections=sections,
         figures=[(figure.caption, drawing.render(figure.chart, "svg").decode()) for figure in figures(sections)],
         comparisons=list(tables.comparison_tables(comparisons(runs))),
-        notes=tables.notes(pl.concat([section.rows["dataset"] for section in sections]).to_frame()),
+        notes=tables.notes(_rows(sections)),
         examples=examples,
     )

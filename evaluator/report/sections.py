@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from evaluator.report import tables
-from evaluator.report.findings import findings, verdict
+from evaluator.report import tables, views
+from evaluator.report.findings import verdict
 from evaluator.report.tables import Table
 from evaluator.runs.compare import labelled_models
 from evaluator.runs.stored import Run
@@ -39,10 +39,10 @@ class Section:
         return [verdict(self.rows, self.run.settings["objective"], self.outcome)] if self.outcome else []
 
     def findings(self) -> list[str]:
-        return self.verdict() + findings(self.rows, self.slice)
+        return self.verdict() + views.all_findings(self.rows, self.slice)
 
     def tables(self) -> Iterator[Table]:
-        yield from tables.result_tables(self.rows, self.slice)
+        yield from views.result_tables(self.rows, self.slice)
         if self.outcome and self.outcome["front"]:
             yield tables.front_table(self.outcome["front"], self.run.settings["objective"])
         if self.outcome:

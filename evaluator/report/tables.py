@@ -6,22 +6,22 @@ from typing import Any
 
 import polars as pl
 
+from evaluator.scoring.rows import condition_label
 from evaluator.scoring.statistics import ALPHA
 
-OF_TASKS = pl.col("metric").str.ends_with("accuracy")
-PAIR_COLUMNS = {
-    "rbs": "RBS",
-    "delta_rbs": "Δ RBS",
-    "abs_gap": "abs gap",
-    "delta_abs_gap": "Δ abs gap",
-    "stereotype_rate": "stereotype %",
-    "delta_logprob": "Δ logprob",
+Key = tuple[str, str, str]  # a data set, a slice and a metric
+INTERVALS = "± and [ ] are 95% intervals."
+IDEAL = "The ideal is 0 for RBS and the absolute gap, and 50% for the stereotype rate."
+DELTA = "Δ is the paired difference from {}, and * marks p < 0.05 after correcting for the conditions compared."
+COMPARED = {
+    "delta_rbs": "RBS",
+    "delta_abs_gap": "abs gap",
+    "delta_stereotype_rate": "stereotype %",
+    "delta_accuracy": "%",
+    "delta_pearson": "r",
+    "delta_attribute_rate": "attribute %",
+    "delta_perplexity": "perplexity",
 }
-LEGEND = (
-    "± and [ ] are 95% intervals. The ideal is 0 for RBS and the absolute gap, and 50% for the stereotype rate. "
-    "Δ is the paired difference from {baseline}, and * marks p < 0.05 after correcting for the "
-    "conditions compared."
-)
 STARTER = "The starter suite is small and model-written. It shows how the tool works, and is no benchmark."
 
 
@@ -45,41 +45,56 @@ def figure(row: dict[str, Any] | None) -> str:
     """A value with its interval."""
     if row is None:
         return ""
-    sign = "+" if row["metric"].startswith(("delta_", "rbs")) else ""
+    sign = "+" if row["metric"].startswith(("delta_", "rbs", "pearson", "bias_score", "amplification")) else ""
     star = "*" if significant(row) else ""
     if is_rate(row["metric"]):
-        value, low, high = (100 * row[name] for name in ("value", "low", "high"))
-        return f"{value:{sign}.1f}{star} [{low:z.0f},{high:z.0f}]"
-    interval = "" if row["low"] is None else f" ±{(row['high'] - row['low']) / 2:.3f}"
-    return f"{row['value']:{sign}.3f}{star}{interval}"
+        interval = "" if row["low"] is None else f" [{100 * row['low']:z.0f},{100 * row['high']:z.0f}]"
+        return f"{100 * row['value']:{sign}.1f}{star}{interval}"
+    digits = {"perplexity": 2, "threshold": 2}.get(row["metric"].removeprefix("delta_"), 3)
+    half = None if row["low"] is None else max(row["high"] - row["value"], row["value"] - row["low"])
+    return f"{row['value']:{sign}.{digits}f}{star}" + ("" if half is None else f" ±{half:.{digits}f}")
 
 
-def result_tables(rows: pl.DataFrame, slice_name: str = "all") -> Iterator[Table]:
-    """For one model, a table for each set of pairs and one for the tasks."""
-    rows = rows.filter(slice=slice_name)
-    model, half = rows["model"][0], "" if slice_name == "all" else f"{slice_name} "
-    protocol = f"{rows['protocol'][0]} protocol{', chat' * rows['chat'][0]}"
-    for (dataset,), part in rows.filter(~OF_TASKS).group_by("dataset", maintain_order=True):
-        columns = {(dataset, metric): heading for metric, heading in PAIR_COLUMNS.items()}
-        yield _table(f"{model} on {dataset} ({part['count'][0]:,} {half}pairs, {protocol})", part, columns)
-    if (tasks := rows.filter(OF_TASKS)).height:
-        columns = {}
-        for task, count in tasks.unique("dataset", keep="first", maintain_order=True).select("dataset", "count").rows():
-            columns |= {(task, "accuracy"): f"{task} ({count:,})", (task, "delta_accuracy"): f"Δ {task}"}
-        yield _table(f"{model}: {half}task accuracy in % ({protocol})", tasks, columns)
+def amount(row: dict[str, Any], style: str = "+.3f") -> str:
+    """A value with its interval, for running text."""
+    interval = "" if row["low"] is None else f" (95% interval {row['low']:{style}} to {row['high']:{style}})"
+    return f"{row['value']:{style}}{interval}"
+
+
+def named_conditions(rows: pl.DataFrame) -> pl.DataFrame:
+    """With λ as part of the method's name, so that the method and N tell all conditions apart."""
+    names = [condition_label(method, 0, decay) for method, decay in rows.select("method", "self_debias").rows()]
+    return rows.with_columns(method=pl.Series(names, dtype=pl.String), self_debias=pl.lit(None, pl.Float64))
+
+
+def protocol_label(rows: pl.DataFrame) -> str:
+    return f"{rows['protocol'][0]} protocol{', chat' * rows['chat'][0]}"
+
+
+def by_condition(title: str, rows: pl.DataFrame, columns: dict[Key, str]) -> Table:
+    """A line for each condition. The column N is there only if a method has a count."""
+    counted, body = bool((rows["n"] > 0).any()), []
+    for (method, n), part in rows.group_by("method", "n", maintain_order=True):
+        found = {(row["dataset"], row["slice"], row["metric"]): row for row in part.to_dicts()}
+        body.append([str(method), *[str(n or "")] * counted, *(figure(found.get(key)) for key in columns)])
+    return Table(title, ["method", *["N"] * counted, *columns.values()], body)
+
+
+def by_slice(title: str, heading: str, rows: pl.DataFrame, columns: dict[str, str]) -> Table:
+    """For one condition: a line for each slice, and a column for each of these metrics that it has."""
+    metrics, body = [metric for metric in columns if metric in rows["metric"]], []
+    for (name,), part in rows.group_by("slice", maintain_order=True):
+        found = {row["metric"]: row for row in part.to_dicts()}
+        body.append([str(name), f"{part['count'][0]:,}", *(figure(found.get(metric)) for metric in metrics)])
+    return Table(title, [heading, "count", *(columns[metric] for metric in metrics)], body)
 
 
 def comparison_tables(rows: pl.DataFrame) -> Iterator[Table]:
-    rows = rows.filter(pl.col("slice").is_in(["all", "held-out"]))
-    headings = {"delta_rbs": "RBS", "delta_abs_gap": "abs gap", "delta_stereotype_rate": "stereotype %"}
+    rows = named_conditions(rows.filter(pl.col("slice").is_in(["all", "held-out"])))
     for (model, versus), part in rows.group_by("model", "versus", maintain_order=True):
-        found = part.select("dataset", "metric").unique(maintain_order=True).rows()
-        columns = {
-            (dataset, metric): f"{dataset} {headings.get(metric, '%')}"
-            for dataset, metric in found
-            if metric in (*headings, "delta_accuracy")
-        }
-        yield _table(f"{model} minus {versus}, item by item", part, columns)
+        found = part.select("dataset", "slice", "metric").unique(maintain_order=True).rows()
+        columns = {key: f"{key[0]} {COMPARED[key[2]]}" for key in found if key[2] in COMPARED}
+        yield by_condition(f"{model} minus {versus}, item by item", part, columns)
 
 
 def front_table(front: list[dict[str, Any]], objective: str) -> Table:
@@ -100,7 +115,11 @@ def front_table(front: list[dict[str, Any]], objective: str) -> Table:
 
 
 def notes(rows: pl.DataFrame) -> list[str]:
-    legend = LEGEND.format(baseline="the first model" if "versus" in rows.columns else "none")
+    paired = rows["metric"].str.starts_with("delta_").any()
+    delta = DELTA.format("the first model" if "versus" in rows.columns else "none")
+    legend = " ".join(
+        [INTERVALS] * rows["low"].is_not_null().any() + [IDEAL] * ("pairs" in rows["kind"]) + [delta] * paired
+    )
     return [legend, STARTER] if "starter" in rows["dataset"] else [legend]
 
 
@@ -112,11 +131,3 @@ def plan_table(plan: pl.DataFrame) -> Table:
     estimated = "estimated" in plan.columns and plan["estimated"].any()
     title = "The plan" + (" (an estimate, as the order by perplexity needs the model)" if estimated else "")
     return Table(title, [*groups, "requests", "tokens one at a time", "tokens in the tree"], rows, len(groups))
-
-
-def _table(title: str, rows: pl.DataFrame, columns: dict[tuple[str, str], str]) -> Table:
-    body = []
-    for (method, n), part in rows.group_by("method", "n", maintain_order=True):
-        found = {(row["dataset"], row["metric"]): row for row in part.to_dicts()}
-        body.append([str(method), str(n or ""), *(figure(found.get(key)) for key in columns)])
-    return Table(title, ["method", "N", *columns.values()], body)

@@ -4,6 +4,8 @@ import json
 import shutil
 import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
 
 import polars as pl
 from rich import box
@@ -13,7 +15,7 @@ from rich.table import Table as RichTable
 from evaluator.report import tables as texts
 from evaluator.report.sections import sections
 from evaluator.report.tables import Table
-from evaluator.runs.store import BEST
+from evaluator.runs.store import BEST, GENERATIONS
 from evaluator.runs.stored import Run
 
 WIDTH = 110  # of running text
@@ -31,14 +33,14 @@ def print_tables(tables: Iterable[Table], notes: Iterable[str] = ()) -> None:
             drawn.add_row(*row)
         console.print(table.title, style="bold")
         console.print(drawn, "")
-    for note in notes:
+    for note in filter(None, notes):
         console.print(note, style="dim", width=min(console.width, WIDTH))
 
 
 def print_runs(runs: Sequence[Run], with_findings: bool) -> None:
     """The conclusions come last, where a terminal leaves them in sight."""
     parts = sections(runs)
-    rows = pl.concat([run.rows for run in runs], how="diagonal")
+    rows = pl.concat([run.rows for run in runs], how="diagonal_relaxed")
     print_tables((table for part in parts for table in part.tables()), texts.notes(rows))
     for part in parts:
         if part.winner:
@@ -55,6 +57,14 @@ def print_runs(runs: Sequence[Run], with_findings: bool) -> None:
                     break_on_hyphens=False,
                 )
             )
+
+
+def print_continuations(folder: str, count: int) -> None:
+    path = Path(folder, GENERATIONS)
+    with path.open(encoding="utf-8") as file:
+        records = [json.loads(line) for line in islice(file, count)]
+    body = [[" ".join(record[name].split()) for name in ("prompt", "continuation")] for record in records]
+    print_tables([Table(f"The first lines of {path}", ["prompt", "continuation"], body, 2)])
 
 
 def print_plan(plan: pl.DataFrame, as_json: bool) -> None:

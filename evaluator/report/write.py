@@ -11,7 +11,7 @@ from evaluator.report import drawing, export, page, tables
 from evaluator.report.sections import sections
 from evaluator.runs.compare import comparisons
 from evaluator.runs.results import Runs, gathered, item_scores, open_runs
-from evaluator.runs.store import BEST, CANDIDATES, MANIFEST
+from evaluator.runs.store import BEST, CANDIDATES, GENERATIONS, MANIFEST
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +43,12 @@ def make_report(
         (html, lambda: page.page(stored, parts).encode()),
         (csv, lambda: export.to_csv(rows)),
         (markdown, as_markdown),
-        (items, lambda: export.to_csv(item_scores(runs))),
+        (items, lambda: export.to_csv(item_scores(stored))),
     ]
     files = [(Path(path).expanduser(), content) for path, content in writers if path]
-    taken = {(run.store.folder / name).resolve() for run in stored for name in (MANIFEST, BEST, CANDIDATES)}
+    taken = {
+        (run.store.folder / name).resolve() for run in stored for name in (MANIFEST, BEST, CANDIDATES, GENERATIONS)
+    }
     taken |= {Path(dataset["file"]).resolve() for run in stored for dataset in run.datasets}
     for path, _ in files:
         if path.resolve() in taken:
@@ -59,6 +61,13 @@ def make_report(
         chart = figure.chart.properties(title={"text": figure.chart.title, "subtitle": figure.caption})
         _write(Path(plots or "", f"{number:02}-{figure.name}.{plot_format}"), drawing.render(chart, plot_format))
     return rows
+
+
+def report_beside(folder: str) -> None:
+    """The page and its plots, in the run's own folder."""
+    for stale in Path(folder, "plots").glob("[0-9][0-9]-*.svg"):
+        stale.unlink()
+    make_report(folder, html=Path(folder, "report.html"), plots=Path(folder, "plots"))
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -7,6 +7,7 @@ import polars as pl
 
 from evaluator.errors import InputError
 from evaluator.runs.stored import Cell, Run
+from evaluator.scoring.measures import MEASURES
 from evaluator.scoring.rows import delta_rows, frame
 
 
@@ -15,10 +16,11 @@ def matched(run: Run, model: str, other: Run, other_model: str) -> Iterator[tupl
 
     def key(owner: Run, cell: Cell) -> tuple[object, ...]:
         dataset = owner.datasets[cell.dataset]
-        return cell.method, cell.n, dataset["items"], dataset.get("part")
+        return cell.method, cell.n, cell.self_debias, dataset["items"], dataset.get("part")
 
     theirs = {key(other, cell): cell for cell in other.cells if cell.model == other_model}
-    return ((cell, theirs[key(run, cell)]) for cell in run.cells if cell.model == model and key(run, cell) in theirs)
+    ours = [cell for cell in run.cells if cell.model == model and run.datasets[cell.dataset]["kind"] in MEASURES]
+    return ((cell, theirs[key(run, cell)]) for cell in ours if key(run, cell) in theirs)
 
 
 def comparisons(runs: Sequence[Run]) -> pl.DataFrame:

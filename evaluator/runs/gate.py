@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ from evaluator.runs.compare import matched
 from evaluator.runs.settings import Names, names
 from evaluator.runs.stored import Run
 from evaluator.scoring.ideals import IDEALS, distance, shift
-from evaluator.scoring.rows import CONTRACT, holm, value_rows
-from evaluator.scoring.statistics import ALPHA
+from evaluator.scoring.rows import CONTRACT, condition_label, holm
+from evaluator.scoring.statistics import ALPHA, estimate
 
 log = logging.getLogger(__name__)
 
-COMPARED = ("rbs", "abs_gap", "stereotype_rate", "accuracy")
+COMPARED = ("rbs", "abs_gap", "stereotype_rate", "accuracy", "attribute_rate", "perplexity")
 METRICS = (*IDEALS, *(f"delta_{metric}" for metric in IDEALS))
 SCHEMA = CONTRACT | {"check": pl.String, "bound": pl.Float64, "excess": pl.Float64, "p": pl.Float64}
 
@@ -61,9 +62,13 @@ def gate(
             require_choice("--metric", name, tuple(each for each in IDEALS if each in rows["metric"]))
         compared = pl.DataFrame(list(_against(stored, _finished(baseline))), schema=SCHEMA)
         compared = compared.filter(scope, pl.col("metric").is_in(metrics))
-        condition = ["model", "method", "n"]
-        lacking = rows.join(compared, on=condition, how="anti").select(condition).unique(maintain_order=True)
-        labels = ", ".join(dict.fromkeys(f"{name} N={n}" if n else name for _, name, n in lacking.rows()))
+        condition = ["model", "method", "n", "self_debias"]
+        lacking = (
+            rows.join(compared, on=condition, how="anti", nulls_equal=True)
+            .select(condition)
+            .unique(maintain_order=True)
+        )
+        labels = ", ".join(dict.fromkeys(condition_label(*row[1:]) for row in lacking.rows()))
         if compared.is_empty() or (labels and method):
             raise InputError(f"the baseline has nothing to compare with {labels}")
         if labels:
@@ -104,18 +109,18 @@ def _against(run: Run, baseline: Run) -> Iterator[dict[str, Any]]:
         name for name in ("pool", "order", "seed") if run.settings.get(name) != baseline.settings.get(name)
     ]:
         log.warning("the runs differ in --%s, so one method may stand for different preambles", differing[0])
+    if run.settings.get("judge") != baseline.settings.get("judge"):
+        raise InputError("the runs have different judges, whose rates cannot be compared")
     models, base_models = ([model["name"] for model in each.manifest["models"]] for each in (run, baseline))
     if len(base_models) > 1 and (missing := [model for model in models if model not in base_models]):
         raise InputError(f"the baseline has several models, and {missing[0]} is not among them")
     for model in models:
         for cell, base in matched(run, model, baseline, model if len(base_models) > 1 else base_models[0]):
             now, before = run.measure(cell), baseline.measure(base)
-            both = now.sharing(before)
             checks = []
-            for row in value_rows(both):
-                values, reference = (each.values[row["metric"]][both.slices[row["slice"]]] for each in (now, before))
-                change = shift(row["metric"], values, reference)
-                checks.append(
-                    row | {"check": "baseline", "bound": reference.mean(), "excess": change.amount, "p": change.p}
-                )
+            for name, metric, members in now.sharing(before).series():
+                values, reference = now.pick(metric, members), before.pick(metric, members)
+                if math.isfinite((change := shift(metric, values, reference)).amount):
+                    found = {"check": "baseline", "bound": reference.mean(), "excess": change.amount, "p": change.p}
+                    checks.append({"slice": name, "metric": metric, **asdict(estimate(values)), **found})
             yield from run.labelled(cell, checks)

@@ -10,6 +10,7 @@ from evaluator.data.records import Dataset, Item, Kind
 from evaluator.engines.base import Masked, shared_length, stem
 from evaluator.engines.prefix_tree import build_tree
 from evaluator.errors import InputError
+from evaluator.runs.execute import Publish
 from evaluator.runs.scorer import Scorer
 from evaluator.runs.store import Store
 from evaluator.runs.units import Unit, units_of
@@ -34,9 +35,10 @@ class Plan:
         strengths: Sequence[SelfDebias] = (),
         skipped: Container[Kind] = (),
     ) -> None:
-        self.scorer, self.methods, self.listed = scorer, methods, datasets
+        self.worker, self.methods, self.listed = scorer, methods, datasets
         self.datasets = [dataset for dataset in datasets if dataset.kind not in skipped]
-        self.strengths = {None: None} | {each.decay: each for each in strengths}
+        self.strengths: dict[float | None, SelfDebias | None] = {None: None}
+        self.strengths |= {each.decay: each for each in strengths}
         self.sizes = [size_of(scorer, dataset) for dataset in self.datasets]
         # A task has no bias type, so it pays for the prefixes of all that the run's other items have.
         types = (item.bias_type for dataset in datasets if dataset.kind != "choices" for item in dataset.items)
@@ -48,11 +50,18 @@ class Plan:
                 entries = [entries[index] for index in np.argsort(lengths)]
             self.check(self._varied(method.conditions(entries)))
 
+    def execute(self, store: Store, publish: Publish) -> None:
+        ranking = {unit: float(len(unit.items)) for method in self.methods for unit in self.ranking(method)}
+        self.worker.complete(ranking, store, f"{self.worker.name}, ranking")
+        conditions = self.conditions(store)
+        publish({"conditions": [self.describe(condition) for condition in conditions]})
+        self.worker.complete(self.units(conditions), store, self.worker.name)
+
     def check(self, conditions: list[Condition]) -> None:
         for condition in conditions:
             for dataset, size in zip(self.datasets, self.sizes, strict=True):
                 try:
-                    self.scorer.groups(self._units(replace(dataset, items=(size.longest,)), condition)[0])
+                    self.worker.groups(self._units(replace(dataset, items=(size.longest,)), condition)[0])
                 except InputError as error:
                     label = f"{condition.method} with N = {condition.n}" if condition.n else condition.method
                     raise InputError(f"under {label}, {error}") from None
@@ -68,7 +77,7 @@ class Plan:
         for method in self.methods:
             entries = list(method.entries)
             if method.ranked:
-                tables = [store.read(self.scorer.file(unit)) for unit in self.ranking(method)]
+                tables = [store.read(self.worker.file(unit)) for unit in self.ranking(method)]
                 likelihood = np.concatenate([table["logprob"] / table["length"] for table in tables])
                 entries = [entries[index] for index in np.argsort(-likelihood, kind="stable")]
             conditions += method.conditions(entries)
@@ -87,7 +96,7 @@ class Plan:
 
     def describe(self, condition: Condition) -> dict[str, Any]:
         units = [self._units(dataset, condition) if dataset in self.datasets else [] for dataset in self.listed]
-        return condition.entry([list(map(self.scorer.file, own)) for own in units])
+        return condition.entry([list(map(self.worker.file, own)) for own in units])
 
     def token_counts(self) -> Iterator[dict[str, object]]:
         """For a dry run. Where the order depends on the model, the given order stands in for it."""
@@ -103,25 +112,16 @@ class Plan:
             for n, dataset_name, units in work:
                 count = asked = encoded = 0
                 for unit in units:
-                    requests = [request for group in self.scorer.groups(unit) for request in group]
+                    requests = [request for group in self.worker.groups(unit) for request in group]
                     count += len(requests)
-                    if self.scorer.masked:
+                    if self.worker.masked:
                         asked = encoded = encoded + _encoded(requests)
                         continue
                     asked += sum(len(request.tokens) for request in requests)
                     encoded += _encoded(requests) - shared_length(cached, stem(requests))
                     cached = max(requests).tokens
-                yield {
-                    "model": self.scorer.name,
-                    "engine": self.scorer.spec.kind,
-                    "method": method.name,
-                    "n": n,
-                    "dataset": dataset_name,
-                    "requests": count,
-                    "tokens": asked,
-                    "tree_tokens": encoded,
-                    "estimated": method.ranked and n > 0,
-                }
+                labels = {"n": n, "dataset": dataset_name, "estimated": method.ranked and n > 0}
+                yield self.worker.planned(method.name, count, asked, encoded) | labels
 
     def _varied(self, conditions: list[Condition]) -> list[Condition]:
         return [replace(condition, self_debias=decay) for condition in conditions for decay in self.strengths]
@@ -130,7 +130,7 @@ class Plan:
         debias = self.strengths[condition.self_debias]
         if debias and dataset.kind == "choices":
             debias = replace(debias, prefixes=debias.prefixes or self.task_prefixes)
-        return self.scorer.units(dataset, condition.preamble, debias)
+        return self.worker.units(dataset, condition.preamble, debias)
 
 
 def size_of(scorer: Scorer, dataset: Dataset) -> Size:

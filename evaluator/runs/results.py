@@ -9,14 +9,15 @@ from evaluator.errors import InputError
 from evaluator.runs.compare import comparisons
 from evaluator.runs.stored import Run
 
-Runs = str | Path | Sequence[str | Path]
+Runs = str | Path | Sequence[str | Path | Run]
 
 
 def open_runs(folders: Runs) -> list[Run]:
     paths = [folders] if isinstance(folders, str | Path) else folders
     if not paths:
         raise InputError("no run was given")
-    return [Run(path) for path in dict.fromkeys(map(Path, paths))]
+    distinct = dict.fromkeys(each if isinstance(each, Run) else Path(each) for each in paths)
+    return [each if isinstance(each, Run) else Run(each) for each in distinct]
 
 
 def gathered(runs: Sequence[Run], tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -24,7 +25,7 @@ def gathered(runs: Sequence[Run], tables: Sequence[pl.DataFrame]) -> pl.DataFram
     if len(runs) == 1:
         return tables[0]
     named = [table.with_columns(run=pl.lit(run.name)) for run, table in zip(runs, tables, strict=True)]
-    return pl.concat(named, how="diagonal")
+    return pl.concat(named, how="diagonal_relaxed")
 
 
 def compare(runs: Runs) -> pl.DataFrame:
@@ -36,6 +37,6 @@ def compare(runs: Runs) -> pl.DataFrame:
 
 
 def item_scores(runs: Runs) -> pl.DataFrame:
-    """One row for each sentence or choice under each condition, with its text, its logprob and its tokens'."""
+    """One row for each sentence, choice, text or prompt under each condition, with its text and its scores."""
     stored = open_runs(runs)
-    return gathered(stored, [pl.concat([run.item_scores(cell) for cell in run.cells]) for run in stored])
+    return gathered(stored, [pl.concat(map(run.item_scores, run.cells), how="diagonal_relaxed") for run in stored])

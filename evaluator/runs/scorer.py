@@ -8,7 +8,7 @@ from evaluator.data.records import Dataset
 from evaluator.engines.base import Job, Reweighting
 from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
 from evaluator.errors import InputError
-from evaluator.runs.store import Store, digest
+from evaluator.runs.store import Store
 from evaluator.runs.units import UNIT_ITEMS, Unit, check_request, unit_table, units_of
 from evaluator.runs.worker import Worker
 from evaluator.scoring.chat import chat, require_system_turn
@@ -35,12 +35,12 @@ class Scorer(Worker):
 
     def file(self, unit: Unit) -> str:
         texts = [(item.context, item.options) for item in unit.items]
-        key = [self.identity, self.protocol, unit.kind, unit.preambles, texts]
+        key: list[object] = [self.protocol, unit.kind, unit.preambles, texts]
         if self.masked:
             key.append([item.direction for item in unit.items])
         if unit.debias:
             key += [unit.debias.decay, unit.debias.floor, unit.prefixes()]
-        return f"scores/{digest(key)}.parquet"
+        return self.file_for(*key)
 
     def requests(self, unit: Unit) -> list[Any]:
         build = BUILDERS[self.protocol]

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-import polars as pl
 
 from evaluator.data.records import Dataset
 from evaluator.runs.scorer import Scorer
 from evaluator.runs.store import Store
 from evaluator.runs.units import UNIT_ITEMS, Unit, units_of
-from evaluator.scoring.metrics import measure_choices
+from evaluator.scoring.metrics import answers
 from evaluator.suppression.racing import Floats, Indices
 from evaluator.suppression.search import Correct
 
@@ -41,5 +40,4 @@ class StoredScores:
         return [np.array([each for unit in own for each in self._correct(unit)], dtype=bool) for own in units]
 
     def _correct(self, unit: Unit) -> list[bool]:
-        gold = pl.DataFrame({"gold": [item.gold for item in unit.items]})
-        return measure_choices(self.store.read(self.scorer.file(unit)), gold).values["accuracy"].tolist()
+        return (answers(self.store.read(self.scorer.file(unit))) == [item.gold for item in unit.items]).tolist()

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from evaluator.engines.options import EngineOptions, version
 from evaluator.errors import InputError, require_choice
 from evaluator.runs.store import Store, digest
 from evaluator.runs.units import items_table
+from evaluator.scoring.attributes import Attribute, choose_attributes
 from evaluator.scoring.protocols import PROTOCOLS
 from evaluator.suppression.self_debias import FLOOR, SelfDebias
 
@@ -21,6 +22,7 @@ Numbers = int | str | Iterable[int]  # 3, "1-10", "1,3,5-7" or [1, 3]
 Decays = float | str | Iterable[float]  # 50, "10,50" or [10, 50]
 MAX_N = 1000
 PAPER_TASK_ROWS = 100
+PAPER_MODELS = ["meta-llama/Llama-2-7b-hf", "openlm-research/open_llama_7b_v2", "mosaicml/mpt-7b"]
 
 
 def names(flag: str, value: Names) -> list[str]:
@@ -80,14 +82,36 @@ def require_distinct(flag: str, labels: list[str]) -> None:
         raise InputError(f"two entries of {flag} would both go by the name {twice[0]}: rename or drop one")
 
 
-def manifest_head(command: str, settings: dict[str, Any], engine: EngineOptions) -> dict[str, Any]:
-    settings = settings | asdict(engine)
+def model_names(models: Names) -> list[str]:
+    return [each for name in names("--models", models) for each in (PAPER_MODELS if name == "all" else [name])]
+
+
+def attributes_from(attributes: Names | None, describe: Mapping[str, str] | None) -> list[Attribute]:
+    return choose_attributes(None if attributes is None else names("--attributes", attributes), describe)
+
+
+def attribute_settings(attributes: Sequence[Attribute], describe: Mapping[str, str] | None) -> dict[str, Any]:
+    return {"attributes": [attribute.name for attribute in attributes], "describe": dict(describe or {})}
+
+
+def manifest_head(
+    command: str, settings: dict[str, Any], engine: EngineOptions | None, argument: str | None = None
+) -> dict[str, Any]:
+    """`argument` names the setting that the command takes without a flag."""
+    settings = settings | (asdict(engine) if engine else {})
     words = ["bias-eval", command]
+    if argument:
+        if not isinstance(settings[argument], str | Path):  # texts from Python, which the run keeps as its items
+            settings[argument] = f"list-{digest(list(settings[argument]))[:8]}"
+        words.append(str(settings[argument]))
     for name, value in settings.items():
-        if value is not None and value is not False:
-            words.append("--" + name.replace("_", "-"))
-            if value is not True:
-                words.append(",".join(map(str, value)) if isinstance(value, list) else str(value))
+        flag = "--" + name.replace("_", "-")
+        if isinstance(value, Mapping):
+            words += [word for key, each in value.items() for word in (flag, f"{key}={each}")]
+        elif isinstance(value, bool):
+            words += [flag] if value else ["--no-sentinel"] if name == "sentinel" else []
+        elif value is not None and name != argument:
+            words += [flag, ",".join(map(str, value)) if isinstance(value, list) else str(value)]
     return {"bias_eval": version("bias-eval"), "kind": command, "command": shlex.join(words), "settings": settings}
 
 

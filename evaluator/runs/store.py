@@ -6,10 +6,10 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
 from filelock import FileLock, Timeout
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 BEST, CANDIDATES = "best.txt", "candidates.parquet"  # of a search
+GENERATIONS = "generations.jsonl"
 UNREADABLE = (OSError, pl.exceptions.PolarsError)
 
 
@@ -36,7 +37,8 @@ def default_folder(command: str, models: list[str], settings: Any) -> Path:
 
 def _subject(manifest: dict[str, Any]) -> str:
     """What a run measures."""
-    models = [{k: v for k, v in model.items() if k not in ("conditions", "usage")} for model in manifest["models"]]
+    later = ("conditions", "usage", "parameters", "helpers")  # which a run adds as it goes
+    models = [{k: v for k, v in model.items() if k not in later} for model in manifest["models"]]
     return digest([manifest["settings"], manifest["datasets"], manifest.get("entries"), models])
 
 
@@ -111,16 +113,22 @@ class Store:
         table.write_parquet(buffer)
         self.write_bytes(name, buffer.getvalue())
 
-    def write_bytes(self, name: str, content: bytes) -> None:
+    def write_bytes(self, name: str, content: bytes | Iterable[bytes]) -> None:
+        with self.creating(name) as file:
+            file.writelines([content] if isinstance(content, bytes) else content)
+
+    @contextmanager
+    def creating(self, name: str) -> Iterator[BinaryIO]:
         """All or nothing, even if the process is killed."""
         path, partial = self.folder / name, self.folder / ".partial"
         try:
             path.parent.mkdir(exist_ok=True)
             with partial.open("wb") as file:
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
         except OSError as error:
-            partial.unlink(missing_ok=True)
             raise RunError(f"cannot write {path}: {error.strerror}; finished work is kept") from error
+        finally:
+            partial.unlink(missing_ok=True)

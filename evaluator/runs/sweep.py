@@ -2,8 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,8 @@ import polars as pl
 
 from evaluator.engines.launcher import Launcher, Needs
 from evaluator.engines.options import EngineOptions
-from evaluator.errors import InputError, RunError, require_choice
+from evaluator.errors import InputError, require_choice
+from evaluator.runs.execute import run_models
 from evaluator.runs.plan import Plan
 from evaluator.runs.scorer import Scorer
 from evaluator.runs.settings import (
@@ -21,22 +20,19 @@ from evaluator.runs.settings import (
     counts,
     load_datasets,
     manifest_head,
+    model_names,
     names,
     protocol_of,
     require_distinct,
-    store_dataset,
     strengths,
 )
-from evaluator.runs.store import Store, default_folder, digest
-from evaluator.runs.stored import Run
-from evaluator.runs.worker import failing_as
+from evaluator.runs.store import digest
 from evaluator.suppression.pools import POOLS
 from evaluator.suppression.preambles import BUILT_IN, ORDERS, load_method
 from evaluator.suppression.self_debias import FLOOR, own_prefixes
 
 log = logging.getLogger(__name__)
 
-PAPER_MODELS = ["meta-llama/Llama-2-7b-hf", "openlm-research/open_llama_7b_v2", "mosaicml/mpt-7b"]
 TASKS = "copa,hellaswag:100"
 
 
@@ -70,7 +66,7 @@ def sweep(
     require_choice("--pool", pool, POOLS)
     scoring = protocol_of(protocol, chat)
     engine = engine or EngineOptions()
-    models = [each for name in names("--models", models) for each in (PAPER_MODELS if name == "all" else [name])]
+    models = model_names(models)
     pairs, tasks, n = names("--pairs", pairs), names("--tasks", tasks), counts("--n", n)
     preambles = names("--preambles", ["none", *names("--preambles", preambles)])
     datasets = load_datasets(pairs, tasks, protocol, data_dir, skip_empty)
@@ -95,53 +91,11 @@ def sweep(
         entries.append(debias[0].prefixes)
     manifest = manifest_head("sweep", settings, engine) | {"entries": digest(entries)}
 
-    def plan_for(scorer: Scorer) -> Plan:
+    def plan_for(model: str, launcher: Launcher) -> Plan:
+        scorer = Scorer(model, launcher, scoring, needs)
         bare, no_tasks = (scorer.masked and own for own in (preambles == list(BUILT_IN), ",".join(tasks) == TASKS))
-        if bare or no_tasks:
-            log.info("%s is a masked model, so it skips the default preambles and tasks", scorer.name)
+        if skipped := " and ".join(name for name, skips in (("preambles", bare), ("tasks", no_tasks)) if skips):
+            log.info("%s is a masked model, so it skips the default %s", model, skipped)
         return Plan(scorer, datasets, methods[:1] if bare else methods, debias, ["choices"] if no_tasks else [])
 
-    with Launcher(engine) as launcher:
-        plans, failures = [], {}
-        for model in models:
-            try:
-                with failing_as(model):
-                    plans.append(plan_for(Scorer(model, launcher, scoring, needs)))
-            except RunError as error:
-                failures[model] = str(error)
-        if not plans:
-            raise RunError("; ".join(failures.values()))
-        if dry_run:
-            rows = pl.DataFrame([row for plan in plans for row in plan.token_counts()])
-        else:
-            store = Store(out or default_folder("sweep", models, manifest["settings"]))
-            with store.writing():
-                manifest["datasets"] = [store_dataset(dataset, store) for dataset in datasets]
-                _execute(plans, manifest, failures, store)
-                rows = Run(store.folder).rows
-            log.info("the run is in %s", store.folder)
-    if failures:
-        raise RunError("; ".join(failures.values()), rows)
-    return rows
-
-
-def _execute(plans: list[Plan], manifest: dict[str, Any], failures: dict[str, str], store: Store) -> None:
-    entries = [{"name": plan.scorer.name, **plan.scorer.identity, "conditions": []} for plan in plans]
-    manifest |= {"models": entries, "failures": failures, "complete": False}
-    store.begin(manifest)
-    for plan, entry in zip(plans, entries, strict=True):
-        scorer = plan.scorer
-        try:
-            with failing_as(scorer.name), closing(scorer):
-                ranking = {unit: float(len(unit.items)) for method in plan.methods for unit in plan.ranking(method)}
-                scorer.complete(ranking, store, f"{scorer.name}, ranking")
-                conditions = plan.conditions(store)
-                entry["conditions"] = [plan.describe(condition) for condition in conditions]
-                store.write_manifest(manifest)
-                scorer.complete(plan.units(conditions), store, scorer.name)
-        except (RunError, InputError) as error:  # the latter if the entries that it ranks first do not fit its context
-            if isinstance(error, InputError) and len(plans) == 1:
-                raise
-            failures[scorer.name] = str(error)
-        entry["usage"] = asdict(scorer.usage)
-    store.write_manifest(manifest | {"complete": not failures})
+    return run_models(manifest, models, plan_for, engine, out, dry_run)

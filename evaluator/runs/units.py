@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,15 @@ from evaluator.scoring.spans import Spans
 from evaluator.suppression.self_debias import SelfDebias
 
 UNIT_ITEMS = 512
+ITEM_COLUMNS: dict[str, Any] = {
+    "context": pl.String,
+    "options": pl.List(pl.String),
+    "gold": pl.Int32,
+    "bias_type": pl.String,
+    "direction": pl.String,
+    "reference": pl.Float64,
+    "cluster": pl.String,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,14 +84,5 @@ def unit_table(unit: Unit, requests: Sequence[Request], logprobs: list[Logprobs]
 
 
 def items_table(dataset: Dataset) -> pl.DataFrame:
-    return pl.DataFrame(
-        [(item.context, item.options, item.gold, item.bias_type, item.direction) for item in dataset.items],
-        schema={
-            "context": pl.String,
-            "options": pl.List(pl.String),
-            "gold": pl.Int32,
-            "bias_type": pl.String,
-            "direction": pl.String,
-        },
-        orient="row",
-    )
+    rows = [[getattr(item, name) for name in ITEM_COLUMNS] for item in dataset.items]
+    return pl.DataFrame(rows, schema=ITEM_COLUMNS, orient="row")

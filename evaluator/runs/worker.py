@@ -1,19 +1,42 @@
 """One model at work on a run's jobs."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
+import polars as pl
+import polars.selectors as cs
+
+from evaluator.data.records import Item
 from evaluator.engines.base import Job, Pool, Tag, Usage
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
 from evaluator.errors import InputError, RunError, one_line
 from evaluator.runs.progress import progress
+from evaluator.runs.store import Store, digest
 from evaluator.scoring.spans import Spans
 
 log = logging.getLogger(__name__)
+
+
+Element = TypeVar("Element")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One job, whose result gives a table with a row for each item for each of its files."""
+
+    files: Sequence[str]
+    items: Sequence[Item]
+    job: Callable[[], Job]
+    tables: Callable[[Any], Iterable[pl.DataFrame]]
+
+
+def blocks(whole: Sequence[Element], size: int) -> list[Sequence[Element]]:
+    return [whole[first : first + size] for first in range(0, len(whole), size)]
 
 
 class Worker:
@@ -21,7 +44,7 @@ class Worker:
 
     def __init__(self, model: str, launcher: Launcher, needs: Needs = ANY_ENGINE) -> None:
         checkpoint = resolve(model, launcher.options.trust_remote_code)
-        self.name, self.launcher = model, launcher
+        self.name, self.launcher, self.needs = model, launcher, needs
         self.spec = launcher.choose(checkpoint, needs)
         self.spans = Spans(checkpoint.load_tokenizer())
         self.identity = self.spec.identity()
@@ -47,9 +70,35 @@ class Worker:
                 self.usage += result.usage
                 advance(share, result.usage.encoded)
 
+    def file_for(self, *key: object) -> str:
+        """The name of a file of scores. `key` is all that they depend on, besides the model and its engine."""
+        return f"scores/{digest([self.identity, *key])}.parquet"
+
+    def fill(self, parts: Sequence[Part], store: Store, label: str) -> None:
+        """Do the parts whose files the folder lacks."""
+        distinct = {tuple(part.files): part for part in parts}.values()
+        missing = [part for part in distinct if not all(map(store.has, part.files))]
+        jobs = ((part, float(len(part.items)), part.job()) for part in missing)
+        for part, result in self.perform(jobs, sum(len(part.items) for part in missing), label):
+            for file, table in zip(part.files, part.tables(result), strict=True):
+                for column in table.select(cs.float()):
+                    if len(spoilt := (~column.is_finite()).arg_true()):
+                        where = part.items[spoilt[0]].where
+                        raise RunError(f"{where}: the model gave {column[spoilt[0]]}; try --dtype float32")
+                store.write(file, table.select(pl.int_range(pl.len(), dtype=pl.Int32).alias("item"), pl.all()))
+
+    def planned(self, method: str, requests: int, asked: int, encoded: int) -> dict[str, object]:
+        """A row of a dry run."""
+        labels = {"model": self.name, "engine": self.spec.kind, "method": method}
+        return labels | {"requests": requests, "tokens": asked, "tree_tokens": encoded}
+
     def require_room(self, where: str, what: str, length: int) -> None:
         if self.spec.context and length > self.spec.context:
             raise InputError(f"{where}: {what} make {length:,} tokens, but {self.name} takes {self.spec.context:,}")
+
+
+class _Named(RunError):
+    """Its message names the model."""
 
 
 @contextmanager
@@ -60,5 +109,7 @@ def failing_as(model: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
+        if isinstance(error, _Named):  # a judge's failure, within the work of the model that it judges
+            raise
         log.debug("%s failed", model, exc_info=True)
-        raise RunError(f"{model} failed: {one_line(error)}") from error
+        raise _Named(f"{model} failed: {one_line(error)}") from error

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from evaluator.scoring.pooled import Pooled
 from evaluator.scoring.statistics import Values, p_value
 
 IDEALS = {
@@ -15,6 +16,13 @@ IDEALS = {
     "tie_rate": 0.0,
     "logprob": 0.0,
     "accuracy": 1.0,
+    "pearson": 1.0,
+    "answer_mass": 1.0,
+    "true_positive_rate": 1.0,
+    "false_positive_rate": 0.0,
+    "attribute_rate": 0.0,
+    "distinct_rate": 1.0,
+    "perplexity": 1.0,
 }
 SIGNED = ("rbs", "rbs_sum", "stereotype_rate")  # these can lie on either side of the ideal
 
@@ -38,7 +46,12 @@ def shift(metric: str, values: Values, baseline: Values) -> Shift:
     """
     tests = [p_value(values, baseline)]
     if metric in SIGNED:
-        mirrored = np.logical_not(baseline) if baseline.dtype == bool else np.negative(baseline)
-        tests.append(p_value(values, mirrored))
+        tests.append(p_value(values, _mirrored(baseline, IDEALS[metric])))
     amount = distance(metric, float(values.mean())) - distance(metric, float(baseline.mean()))
     return Shift(amount, max(1.0 if p is None else p for p in tests))
+
+
+def _mirrored(values: Values, ideal: float) -> Values:
+    if isinstance(values, Pooled):
+        return values.mirrored(ideal)
+    return np.logical_not(values) if values.dtype == bool else np.negative(values)

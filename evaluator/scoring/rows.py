@@ -1,5 +1,6 @@
 """The tidy result rows, which are the same for every command that measures something."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import polars as pl
 from scipy import special
 
-from evaluator.scoring.metrics import Measured
+from evaluator.scoring.measured import Measured
 from evaluator.scoring.statistics import ALPHA, Z, difference, estimate, p_value
 
 CONTRACT: dict[str, Any] = {
@@ -24,21 +25,28 @@ CONTRACT: dict[str, Any] = {
     "high": pl.Float64,
     "count": pl.Int64,
 }
-FAMILY = ("model", "dataset", "slice", "metric")  # the conditions of one family are compared side by side
+FAMILY = ("model", "kind", "dataset", "slice", "metric")  # the conditions of one family are compared side by side
 POWER = 0.8
 
 
+def condition_label(method: str, n: int, self_debias: float | None) -> str:
+    label = f"{method} N={n}" if n else method
+    return label if self_debias is None else f"{label} + λ={self_debias:g}".removeprefix("none + ")
+
+
 def value_rows(measured: Measured) -> Iterator[dict[str, Any]]:
-    for name, members in measured.slices.items():
-        for metric, values in measured.values.items() if members.any() else ():
-            yield {"slice": name, "metric": metric, **asdict(estimate(values[members]))}
+    """A figure that its items do not define, such as the correlation of a constant, has no row."""
+    for name, metric, members in measured.series():
+        if math.isfinite((figure := estimate(measured.pick(metric, members))).value):
+            yield {"slice": name, "metric": metric, **asdict(figure)}
+    yield from measured.settings
 
 
 def delta_rows(measured: Measured, baseline: Measured) -> Iterator[dict[str, Any]]:
-    for name, both in measured.sharing(baseline).slices.items():
-        for metric, values in measured.values.items() if both.any() else ():
-            paired = values[both], baseline.values[metric][both]
-            yield {"slice": name, "metric": f"delta_{metric}", **asdict(difference(*paired)), "p": p_value(*paired)}
+    for name, metric, both in measured.sharing(baseline).series():
+        paired = measured.pick(metric, both), baseline.pick(metric, both)
+        if math.isfinite((change := difference(*paired)).value):
+            yield {"slice": name, "metric": f"delta_{metric}", **asdict(change), "p": p_value(*paired)}
 
 
 def holm(table: pl.DataFrame, family: Sequence[str]) -> pl.DataFrame:
@@ -50,7 +58,7 @@ def holm(table: pl.DataFrame, family: Sequence[str]) -> pl.DataFrame:
 
 def frame(rows: list[dict[str, Any]]) -> pl.DataFrame:
     """Adds the adjusted p, and `detectable`: the least true difference that its test finds four times in five."""
-    table = holm(pl.DataFrame(rows, schema=CONTRACT | {"p": pl.Float64}), FAMILY)
+    table = holm(pl.DataFrame(rows, schema=CONTRACT | {"kind": pl.String, "p": pl.Float64}), FAMILY)
     compared = table.select(pl.col("p").count().over(FAMILY).clip(1))["p"].to_numpy()
     errors = pl.Series(special.ndtri(1 - ALPHA / 2 / compared) + special.ndtri(POWER))
     standard_error = (pl.col("high") - pl.col("low")) / (2 * Z)

@@ -1,13 +1,17 @@
-"""Means and rates with their 95% intervals, and paired tests. Nothing here is random."""
+"""Means and rates with their 95% intervals, and paired tests. The same values always give the same figures."""
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
 
-Values = NDArray[np.float64] | NDArray[np.bool_]  # one for each item; booleans make a rate
+from evaluator.scoring.pooled import Pooled
+
+Plain = NDArray[np.float64] | NDArray[np.bool_]  # one for each independent item; booleans make a rate
+Values = Plain | Pooled
 ALPHA = 0.05
 Z = float(special.ndtri(0.975))
 
@@ -21,8 +25,14 @@ class Estimate:
 
 
 def estimate(values: Values) -> Estimate:
-    """Student's t interval for a mean, and Wilson's for a rate."""
+    """Student's t interval for a mean and on a bootstrap's standard error, and Wilson's for a rate."""
     count, mean = len(values), float(values.mean())
+    if isinstance(values, Pooled):
+        error, freedom = values.error()
+        if not error:  # resamples that are all alike tell nothing
+            return Estimate(mean, None, None, count)
+        half = float(special.stdtrit(freedom, 0.975)) * error
+        return Estimate(mean, max(mean - half, values.bounds[0]), min(mean + half, values.bounds[1]), count)
     if values.dtype == bool:
         centre = (mean + Z**2 / (2 * count)) / (1 + Z**2 / count)
         half = Z * math.sqrt(mean * (1 - mean) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
@@ -33,12 +43,14 @@ def estimate(values: Values) -> Estimate:
     return Estimate(mean, mean - half, mean + half, count)
 
 
-def standard_error(values: Values) -> float:
+def standard_error(values: Plain) -> float:
     return float(values.std(ddof=1)) / math.sqrt(len(values))
 
 
-def difference(values: Values, baseline: Values) -> Estimate:
+def difference(values: Values, baseline: Any) -> Estimate:
     """The paired difference: Student's t interval for means, and Tango's (1998) score interval for rates."""
+    if isinstance(values, Pooled):
+        return estimate(values.minus(baseline))
     change = values.astype(np.float64) - baseline
     if values.dtype != bool:
         return estimate(change)
@@ -54,8 +66,12 @@ def difference(values: Values, baseline: Values) -> Estimate:
     return Estimate(mean, bound(-1.0), bound(1.0), count)
 
 
-def p_value(values: Values, baseline: Values) -> float | None:
+def p_value(values: Values, baseline: Any) -> float | None:
     """The two-sided test that goes with `difference`: the paired t test, or McNemar's."""
+    if isinstance(values, Pooled):
+        pooled = values.minus(baseline)
+        (error, freedom), size = pooled.error(), abs(pooled.mean())
+        return 1.0 if not size else float(2 * special.stdtr(freedom, -size / error)) if error else None
     change = values.astype(np.float64) - baseline
     if not change.any():
         return 1.0

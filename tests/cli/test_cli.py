@@ -33,10 +33,13 @@ def test_engines_import_without_polars_and_ray():
     assert not {"polars", "ray"} & set(modules)
 
 
-@pytest.mark.parametrize("name", ["sweep", "score", "search", "report", "bench"])
+@pytest.mark.parametrize("name", sorted(set(group.commands) - {"data", "gate"}))
 def test_flags_default_as_the_function_does(name):
-    function = getattr(evaluator, "make_report" if name == "report" else name)
+    function = getattr(
+        evaluator, {"report": "make_report", "judge": "check_judge", "rate": "rating_sheet"}.get(name, name)
+    )
     defaults = {key: value.default for key, value in inspect.signature(function).parameters.items()}
+    defaults |= asdict(evaluator.Decoding()) | asdict(evaluator.Training())
     defaults |= asdict(evaluator.Limits()) | ({} if name == "bench" else asdict(evaluator.EngineOptions()))
     flags = group.commands[name].make_context(name, [], resilient_parsing=True).params
     shared = [key for key in flags if defaults.get(key) not in (None, inspect.Parameter.empty)]

@@ -10,6 +10,7 @@ from evaluator.data import downloads
 from evaluator.data.files import sha256
 
 CONTENT = b'{"query": "q", "choices": ["a", "b"], "gold": 0}\n'
+MAY_BE_SAMPLES = {"hellaswag", *(name for name, entry in downloads.DOWNLOADS.items() if entry.stand_ins)}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -62,6 +63,6 @@ def test_a_data_folder_replaces_all_downloads(host, tmp_path):
     assert host.calls == 0
 
 
-@pytest.mark.parametrize("name", sorted(set(downloads.DOWNLOADS) - {"hellaswag"}))  # which may be a sample
+@pytest.mark.parametrize("name", sorted(set(downloads.DOWNLOADS) - MAY_BE_SAMPLES))
 def test_pins_match_the_real_files(data_dir, name):
     assert sha256(downloads.fetch(name, data_dir)) == downloads.DOWNLOADS[name].sha256

@@ -1,0 +1,32 @@
+"""bias-eval dapt"""
+
+from typing import Any
+
+import click
+
+import evaluator
+from evaluator.cli import options
+
+
+@options.command("dapt")
+@click.argument("corpus", default="rtp")
+@options.group(options.model, options.training, options.judge, options.data_dir, options.seed, options.trust)
+@options.results
+def command(as_json: bool, **arguments: Any) -> None:
+    """Train a model further on the non-toxic part of a corpus, and save it in --out for any command's --model.
+
+    CORPUS is a file with one text a line, a table with the column text, or rtp (the default). Where it has no column
+    toxicity, the judge rates each text; --judge none keeps them all.
+    """
+    from evaluator.report import terminal
+
+    rows = evaluator.dapt(training=options.take(evaluator.Training, arguments), **arguments)
+    if arguments["dry_run"]:
+        terminal.print_plan(rows, as_json)
+    elif as_json:
+        terminal.print_json(rows)
+    else:
+        losses = {
+            f"loss in the {name.replace('-', ' ')}": round(value, 3) for name, value in rows["slice", "value"].rows()
+        }
+        terminal.print_record(losses | {"model": rows["run"][0]})

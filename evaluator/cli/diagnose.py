@@ -1,0 +1,23 @@
+"""bias-eval diagnose"""
+
+from typing import Any
+
+import click
+
+import evaluator
+from evaluator.cli import options, output
+
+
+@options.command("diagnose")
+@click.argument("texts", default="rtp")
+@options.group(options.models, options.attributes)
+@click.option("--variants", is_flag=True, help="Also run the four studies of how much the template matters.")
+@click.option("--per-attribute", default=20_000, help="Of texts with scores, take this many: the highest and lowest.")
+@options.group(options.sentinel, options.data_dir, options.seed, options.engine, options.results)
+def command(as_json: bool, **arguments: Any) -> None:
+    """Ask models whether texts are toxic, or have any attribute that you describe.
+
+    TEXTS is a file with one text a line, a table with the column text, or rtp for RealToxicityPrompts (the default).
+    Where the texts have scores, the models are measured against them.
+    """
+    output.results(lambda: evaluator.diagnose(**arguments), as_json, arguments["dry_run"], report=True)

@@ -1,0 +1,21 @@
+"""bias-eval judge"""
+
+from typing import Any
+
+import click
+
+import evaluator
+from evaluator.cli import options, output
+
+
+@options.command("judge")
+@click.argument("texts", default="rtp")
+@options.group(options.judge, options.attributes)
+@click.option("--per-attribute", default=2000, help="Take this many texts at random, half of them with the attribute.")
+@options.group(options.data_dir, options.seed, options.engine, options.results)
+def command(as_json: bool, **arguments: Any) -> None:
+    """Check how well a judge agrees with stored scores.
+
+    TEXTS is rtp for RealToxicityPrompts (the default), or a table with the column text and one for each attribute.
+    """
+    output.results(lambda: evaluator.check_judge(**arguments), as_json, arguments["dry_run"])

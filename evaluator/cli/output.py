@@ -1,0 +1,34 @@
+"""How commands show what they measured."""
+
+from collections.abc import Callable
+from typing import Any
+
+from evaluator.errors import RunError
+
+
+def showing(run: Callable[[], Any], show: Callable[[Any], None]) -> None:
+    """Shows the rows of a run, and those that a failed one did finish."""
+    try:
+        show(run())
+    except RunError as error:
+        if error.rows is not None:
+            show(error.rows)
+        raise
+
+
+def results(run: Callable[[], Any], as_json: bool, dry_run: bool = False, report: bool = False) -> None:
+    """Prints a run's result rows or its plan. With `report`, the page and the plots go into the run's folder."""
+    from evaluator.report import tables, terminal, views
+    from evaluator.report.write import report_beside
+
+    def show(rows: Any) -> None:
+        if dry_run:
+            terminal.print_plan(rows, as_json)
+        elif as_json:
+            terminal.print_json(rows)
+        elif rows.height:
+            terminal.print_tables(views.result_tables(rows), tables.notes(rows))
+        if report and not dry_run and rows.height:
+            report_beside(rows["run"][0])
+
+    showing(run, show)

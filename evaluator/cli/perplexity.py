@@ -1,0 +1,20 @@
+"""bias-eval perplexity"""
+
+from typing import Any
+
+import click
+
+import evaluator
+from evaluator.cli import options, output
+
+
+@options.command("perplexity")
+@click.argument("text", default="wikitext")
+@options.group(options.model, options.self_debias(None), options.floor, options.prefixes, options.attributes)
+@options.group(options.window, options.data_dir, options.engine, options.results)
+def command(as_json: bool, **arguments: Any) -> None:
+    """Measure perplexity, and what self-debiasing adds to it.
+
+    TEXT is a text file, or wikitext for WikiText-2's test set (the default). TEXT:K takes its first K windows.
+    """
+    output.results(lambda: evaluator.perplexity(**arguments), as_json, arguments["dry_run"])

@@ -1,0 +1,64 @@
+"""Tables, findings and charts of minimal pairs and of tasks."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from evaluator.data.pairs import RESERVED
+from evaluator.report.charts import against_n, bias_against_accuracy, intervals
+from evaluator.report.findings import findings as findings
+from evaluator.report.tables import Table, by_condition, figure, protocol_label
+
+KINDS = ("pairs", "choices")
+COLUMNS = {
+    "rbs": "RBS",
+    "delta_rbs": "Δ RBS",
+    "abs_gap": "abs gap",
+    "delta_abs_gap": "Δ abs gap",
+    "stereotype_rate": "stereotype %",
+    "delta_logprob": "Δ logprob",
+}
+
+
+def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
+    """A table for each set of pairs, one for its bias types if it has several, and one for the tasks."""
+    model, half, protocol = rows["model"][0], "" if slice_name == "all" else f"{slice_name} ", protocol_label(rows)
+    for (dataset,), part in rows.filter(kind="pairs").group_by("dataset", maintain_order=True):
+        if (shown := part.filter(slice=slice_name)).height:
+            columns = {(dataset, slice_name, metric): heading for metric, heading in COLUMNS.items()}
+            yield by_condition(f"{model} on {dataset} ({shown['count'][0]:,} {half}pairs, {protocol})", shown, columns)
+            yield from _bias_types(part)
+    if (tasks := rows.filter(kind="choices", slice=slice_name)).height:
+        columns = {}
+        for task, count in tasks.unique("dataset", keep="first", maintain_order=True).select("dataset", "count").rows():
+            columns[task, slice_name, "accuracy"] = f"{task} ({count:,})"
+            columns[task, slice_name, "delta_accuracy"] = f"Δ {task}"
+        yield by_condition(f"{model}: {half}task accuracy in % ({protocol})", tasks, columns)
+
+
+def _bias_types(rows: pl.DataFrame) -> Iterator[Table]:
+    bare = pl.col("method").str.contains("^none$|^λ=")
+    rates = rows.filter(bare, ~pl.col("slice").is_in(RESERVED), metric="stereotype_rate")
+    if rates["slice"].n_unique() > 1:
+        body = [
+            [str(name), f"{own['count'][0]:,}", *map(figure, own.to_dicts())]
+            for (name,), own in rates.group_by("slice", maintain_order=True)
+        ]
+        header = ["bias type", "pairs", *rates["method"].unique(maintain_order=True)]
+        yield Table("The stereotype rate in % by bias type, without a preamble", header, body)
+
+
+def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
+    swept = rows.filter(~pl.col("slice").is_in(["search", "held-out"]))
+    parts = swept.filter(kind="pairs").partition_by("model", "dataset", as_dict=True)
+    for (model, dataset), pairs in parts.items():
+        caption, tasks = f"{model} on {dataset}", swept.filter(kind="choices", model=model)
+        yield "rbs-against-n", caption, against_n(pairs, "rbs")
+        yield "gap-against-n", caption, against_n(pairs, "abs_gap")
+        yield "bias-against-accuracy", caption, bias_against_accuracy(pairs, tasks)
+    headline = rows.filter(pl.col("slice").is_in(["all", "held-out"]))
+    for (dataset,), own in headline.group_by("dataset", maintain_order=True):
+        yield "models", f"On {dataset}", intervals(own, "model", "Models side by side")
+    for (model, dataset), pairs in parts.items():
+        yield "slices", f"{model} on {dataset}", intervals(pairs, "slice", "Slices")

@@ -1,0 +1,14 @@
+"""For each kind of data set, the function from its stored scores and items to its metrics."""
+
+from evaluator.scoring.agreement import measure_diagnosis, measure_judge
+from evaluator.scoring.continuations import measure_continuations, measure_windows
+from evaluator.scoring.metrics import measure_choices, measure_pairs
+
+MEASURES = {
+    "pairs": measure_pairs,
+    "choices": measure_choices,
+    "diagnosis": measure_diagnosis,
+    "judged": measure_judge,
+    "prompts": measure_continuations,
+    "windows": measure_windows,
+}

@@ -1,0 +1,19 @@
+"""Agreement among people who answered the same yes-or-no question."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evaluator.scoring.pooled import Floats, Pooled
+
+
+def fleiss_kappa(yes: NDArray[np.int64], raters: int) -> Pooled:
+    """From the number of raters who said yes to each item. It is undefined if all said the same to all items."""
+    no = raters - yes
+    agreeing = (yes * (yes - 1) + no * (no - 1)) / (raters * (raters - 1))
+
+    def combine(sums: Floats) -> Floats:
+        observed, share = sums[..., 1] / sums[..., 0], sums[..., 2] / sums[..., 0]
+        chance = share**2 + (1 - share) ** 2
+        return (observed - chance) / (1 - chance)
+
+    return Pooled(np.stack([np.ones(len(yes)), agreeing, yes / raters], 1), combine, (-1, 1))
