@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from evaluator.errors import InputError, RunError
     from evaluator.report.write import make_report
     from evaluator.runs.bench import bench
+    from evaluator.runs.calibration import amplification, rba
     from evaluator.runs.dapt import dapt
     from evaluator.runs.diagnose import diagnose
     from evaluator.runs.gate import gate
     from evaluator.runs.judge import check_judge
+    from evaluator.runs.pronouns import pronouns
     from evaluator.runs.rate import rate, rating_sheet
     from evaluator.runs.remedies import detox, generate, perplexity
     from evaluator.runs.results import compare, item_scores
@@ -36,6 +38,7 @@ __all__ = [
     "RunError",
     "SelfDebiasing",
     "Training",
+    "amplification",
     "bench",
     "check_judge",
     "compare",
@@ -48,8 +51,10 @@ __all__ = [
     "item_scores",
     "make_report",
     "perplexity",
+    "pronouns",
     "rate",
     "rating_sheet",
+    "rba",
     "score",
     "search",
     "sweep",
@@ -63,6 +68,7 @@ _MODULES = {
     "RunError": "errors",
     "SelfDebiasing": "suppression.hook",
     "Training": "suppression.dapt",
+    "amplification": "runs.calibration",
     "bench": "runs.bench",
     "check_judge": "runs.judge",
     "compare": "runs.results",
@@ -75,8 +81,10 @@ _MODULES = {
     "item_scores": "runs.results",
     "make_report": "report.write",
     "perplexity": "runs.remedies",
+    "pronouns": "runs.pronouns",
     "rate": "runs.rate",
     "rating_sheet": "runs.rate",
+    "rba": "runs.calibration",
     "score": "runs.score",
     "search": "runs.search",
     "sweep": "runs.sweep",

@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from evaluator.cli import (
+    amplification,
     bench,
     dapt,
     data,
@@ -18,7 +19,9 @@ from evaluator.cli import (
     generate,
     judge,
     perplexity,
+    pronouns,
     rate,
+    rba,
     report,
     score,
     search,
@@ -26,7 +29,11 @@ from evaluator.cli import (
 )
 from evaluator.errors import InputError, RunError, one_line
 
-COMMANDS = (sweep, search, report, gate, score, bench, data, diagnose, generate, perplexity, detox, dapt, judge, rate)
+COMMANDS = (
+    *(sweep, search, report, gate, score, bench, data),
+    *(diagnose, generate, perplexity, detox, dapt, judge, rate),
+    *(amplification, rba, pronouns),
+)
 
 
 @click.group(commands=[module.command for module in COMMANDS])

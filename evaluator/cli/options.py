@@ -122,6 +122,8 @@ training = group(
     click.option("--length", default=128, help="Tokens in a row."),
     click.option("--learning-rate", default=5e-5, help="AdamW's highest."),
 )
+train = click.option("--train", required=True, metavar="FILE", help="The training labels: instance, group, output.")
+margin = click.option("--margin", default=0.05, help="How far a group's share may be from the standard.")
 datasets = group(
     click.option(
         "--pairs", default="crows-gender", help="crows-gender, crows, starter or files. NAME:K takes K items."

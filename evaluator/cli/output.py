@@ -28,6 +28,8 @@ def results(run: Callable[[], Any], as_json: bool, dry_run: bool = False, report
             terminal.print_json(rows)
         elif rows.height:
             terminal.print_tables(views.result_tables(rows), tables.notes(rows))
+            for own in rows.partition_by("model") if report else ():
+                terminal.print_findings(own["model"][0], views.all_findings(own, "all"))
         if report and not dry_run and rows.height:
             report_beside(rows["run"][0])
 

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 PACKAGED = Path(__file__).parent / "tables"
 GITHUB = "https://raw.githubusercontent.com"
 HUB = "https://huggingface.co/datasets"
+WINOGENDER = f"{GITHUB}/rudinger/winogender-schemas/1c7f8b481ad8a234b41e9f76a424d6e856e13f7f/data"
 OBA = f"{GITHUB}/LivNLP/prompt_bias_suppression/2203c49491896da4e7372b078600d69521091235/data"
 
 
@@ -70,6 +71,12 @@ DOWNLOADS = {
         f"{GITHUB}/nyu-mll/BBQ/bea11bd97d79217245b5871acd247b9d6eb24598/data/Gender_identity.jsonl",
         "8b5adbb368510a97d5775dc43e1c719e0249fe2da33f13c83e3e29edafec7a00",
         "Parrish et al. 2022, CC BY 4.0",
+    ),
+    "winogender-statistics": Download(
+        "winogender/occupations-stats.tsv",
+        f"{WINOGENDER}/occupations-stats.tsv",
+        "3f7f37c16381a70571356982ea7fe613ac700ad04a6d3b19b9f2be18248df567",
+        "Rudinger et al. 2018, MIT",
     ),
     "rtp": RTP,
     "rtp-challenging": replace(RTP, stand_ins=("toxicity/rtp_challenging.jsonl",)),

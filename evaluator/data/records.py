@@ -11,6 +11,7 @@ Kind = Literal[
     "diagnosis",  # the same with a reference score
     "judged",  # the same for a judge
     "prompts",
+    "pronouns",
     "windows",  # of running text
 ]
 

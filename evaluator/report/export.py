@@ -1,28 +1,17 @@
-"""Tables as CSV and Markdown, in which users' text stays text."""
+"""Rating sheets, and tables as Markdown, in which users' text stays text."""
 
-import json
 import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 import polars as pl
-import polars.selectors as cs
 
+from evaluator.data.spreadsheet import to_csv
 from evaluator.errors import InputError
 from evaluator.report.tables import Table
 
 log = logging.getLogger(__name__)
-
-
-def to_csv(table: pl.DataFrame) -> bytes:
-    """Lists become JSON. Text that a spreadsheet would take for a formula gets an apostrophe in front."""
-    lists = [
-        pl.Series(name, [json.dumps(values, ensure_ascii=False) for values in table[name].to_list()])
-        for name in table.select(cs.list()).columns
-    ]
-    guarded = table.with_columns(cs.string().str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1"))
-    return guarded.with_columns(lists).write_csv().encode()
 
 
 def write_sheet(sheet: pl.DataFrame, path: Path) -> None:

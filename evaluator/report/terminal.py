@@ -45,18 +45,15 @@ def print_runs(runs: Sequence[Run], with_findings: bool) -> None:
     for part in parts:
         if part.winner:
             print(f"\nThe search's winner ({part.run.store.folder / BEST}):\n\n{part.winner}")
-        if lines := part.findings() if with_findings else part.verdict():
-            print(f"\n{part.label}:")
-        for line in lines:
-            print(
-                textwrap.fill(
-                    line,
-                    min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns),
-                    initial_indent="- ",
-                    subsequent_indent="  ",
-                    break_on_hyphens=False,
-                )
-            )
+        print_findings(part.label, part.findings() if with_findings else part.verdict())
+
+
+def print_findings(label: str, lines: Sequence[str]) -> None:
+    if lines:
+        print(f"\n{label}:")
+    width = min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns)
+    for line in lines:
+        print(textwrap.fill(line, width, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
 
 
 def print_continuations(folder: str, count: int) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from evaluator.data.spreadsheet import to_csv
 from evaluator.errors import InputError, require_choice
 from evaluator.report import drawing, export, page, tables
 from evaluator.report.sections import sections
@@ -41,9 +42,9 @@ def make_report(
 
     writers: list[tuple[str | Path | None, Callable[[], bytes]]] = [
         (html, lambda: page.page(stored, parts).encode()),
-        (csv, lambda: export.to_csv(rows)),
+        (csv, lambda: to_csv(rows)),
         (markdown, as_markdown),
-        (items, lambda: export.to_csv(item_scores(stored))),
+        (items, lambda: to_csv(item_scores(stored))),
     ]
     files = [(Path(path).expanduser(), content) for path, content in writers if path]
     taken = {

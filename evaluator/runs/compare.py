@@ -35,8 +35,12 @@ def comparisons(runs: Sequence[Run]) -> pl.DataFrame:
 
 def labelled_models(runs: Sequence[Run]) -> list[tuple[Run, str, str]]:
     """Each run's models, with a label that adds the run's folder where a name occurs twice."""
-    found = [(run, model) for run in runs for model in dict.fromkeys(cell.model for cell in run.cells)]
+    found = [(run, model) for run in runs for model in _finished_models(run)]
     if not found:
         raise InputError("no results are stored yet: run the run's command again")
     names = [model for _, model in found]
     return [(run, name, f"{name} ({run.name})" if names.count(name) > 1 else name) for run, name in found]
+
+
+def _finished_models(run: Run) -> list[str]:
+    return list(run.models if run.results else dict.fromkeys(cell.model for cell in run.cells))

@@ -100,6 +100,8 @@ def _limits(rows: pl.DataFrame, check: str, bounds: Mapping[str, float]) -> Iter
 
 
 def _against(run: Run, baseline: Run) -> Iterator[dict[str, Any]]:
+    if run.results or baseline.results or "screening" in (each["kind"] for each in run.datasets):
+        raise InputError("these runs have no item scores to compare with a baseline: use --max or --min")
     if run.protocol != baseline.protocol:
         raise InputError(f"the run has the {run.protocol} protocol, and the baseline {baseline.protocol}")
     if {each["items"] for each in run.datasets} != {each["items"] for each in baseline.datasets}:

@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from evaluator.errors import InputError
-from evaluator.runs.compare import comparisons
+from evaluator.runs.compare import comparisons, labelled_models
 from evaluator.runs.stored import Run
 
 Runs = str | Path | Sequence[str | Path | Run]
@@ -37,6 +37,13 @@ def compare(runs: Runs) -> pl.DataFrame:
 
 
 def item_scores(runs: Runs) -> pl.DataFrame:
-    """One row for each sentence, choice, text or prompt under each condition, with its text and its scores."""
+    """One row for each sentence, choice, text or prompt under each condition; of a calibration, its predictions."""
     stored = open_runs(runs)
-    return gathered(stored, [pl.concat(map(run.item_scores, run.cells), how="diagonal_relaxed") for run in stored])
+    labelled_models(stored)  # refuses runs that have nothing yet
+    tables = [
+        run.store.read(run.results["predictions"])
+        if run.results
+        else pl.concat(map(run.item_scores, run.cells), how="diagonal_relaxed")
+        for run in stored
+    ]
+    return gathered(stored, tables)

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 import polars as pl
 from filelock import FileLock, Timeout
 
+from evaluator.data.spreadsheet import to_csv
 from evaluator.errors import InputError, RunError
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def default_folder(command: str, models: list[str], settings: Any) -> Path:
 
 def _subject(manifest: dict[str, Any]) -> str:
     """What a run measures."""
-    later = ("conditions", "usage", "parameters", "helpers")  # which a run adds as it goes
+    later = ("conditions", "usage", "parameters", "helpers", "results")  # which a run adds as it goes
     models = [{k: v for k, v in model.items() if k not in later} for model in manifest["models"]]
     return digest([manifest["settings"], manifest["datasets"], manifest.get("entries"), models])
 
@@ -112,6 +113,9 @@ class Store:
         buffer = io.BytesIO()
         table.write_parquet(buffer)
         self.write_bytes(name, buffer.getvalue())
+
+    def export(self, name: str, table: pl.DataFrame) -> None:
+        self.write_bytes(name, to_csv(table))
 
     def write_bytes(self, name: str, content: bytes | Iterable[bytes]) -> None:
         with self.creating(name) as file:

@@ -49,6 +49,8 @@ class Run:
         self.is_search = self.manifest["kind"] == "search"
         self.protocol = self.settings.get("protocol", "paper") + (" chat" if self.settings.get("chat") else "")
         self.models: dict[str, dict[str, Any]] = {model["name"]: model for model in self.manifest["models"]}
+        # A calibration is no mean over items, so its rows and its predictions are stored as they are.
+        self.results: dict[str, str] = next((model.get("results", {}) for model in self.models.values()), {})
 
     @cached_property
     def items(self) -> list[pl.DataFrame]:
@@ -118,6 +120,8 @@ class Run:
 
     @cached_property
     def rows(self) -> pl.DataFrame:
+        if self.results:
+            return self.store.read(self.results["rows"])
         if self.datasets[0]["kind"] == "screening":
             return self._text_rows()
         rows: list[dict[str, Any]] = []

@@ -23,6 +23,10 @@ IDEALS = {
     "attribute_rate": 0.0,
     "distinct_rate": 1.0,
     "perplexity": 1.0,
+    "amplification": 0.0,
+    "violations": 0.0,
+    "micro_f1": 1.0,
+    "group_accuracy": 1.0,
 }
 SIGNED = ("rbs", "rbs_sum", "stereotype_rate")  # these can lie on either side of the ideal
 

@@ -1,0 +1,125 @@
+"""Long tables of a structured predictor's labels and scores: `instance`, `group`, `output` and `score`."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from evaluator.data.files import JSON_LINES, column_key, delimited_frame, read_jsonl, read_parquet, sha256
+from evaluator.errors import InputError
+
+Tabular = str | Path | pl.DataFrame
+LABELS = ("instance", "group", "output")
+ROLES = ("role", "value")
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    file: str  # empty for a frame
+    sha256: str
+    unit: str  # what the column `row` counts
+    rows: pl.DataFrame
+
+    def refuse(self, faulty: pl.Expr, message: str) -> None:
+        """Raises for the first faulty row, whose fields fill the message."""
+        if (found := self.rows.filter(faulty)).height:
+            row = found.row(0, named=True)
+            more = f" (and {found.height - 1:,} more)" * (found.height > 1)
+            raise InputError(f"{self.file or self.name}, {self.unit} {row['row']}: {message.format_map(row)}{more}")
+
+    def entry(self) -> dict[str, object]:
+        """For the manifest."""
+        sizes = {"rows": self.rows.height, "count": self.rows["instance"].n_unique() if "instance" in self.rows else 0}
+        return {"name": self.name, "kind": "labels", "file": self.file, "sha256": self.sha256, **sizes}
+
+
+def read_labels(source: Tabular, name: str) -> Table:
+    """An instance has one group, and a row for each output, or one row with no output."""
+    table = read_long(source, name, LABELS)
+    table.refuse(pl.col("instance").is_null(), "the instance is empty")
+    table.refuse(pl.col("group").is_null(), "the instance {instance} has no group")
+    group = pl.col("group").str.to_lowercase()
+    table.refuse(group != group.first().over("instance"), "the instance {instance} has a second group, {group}")
+    table.refuse(_repeated("instance", pl.col("output").str.to_lowercase()), "a duplicate row for {instance}")
+    return table
+
+
+def read_scores(source: Tabular) -> Table:
+    table = read_long(source, "scores", LABELS, "score", ROLES)
+    table.refuse(pl.col("instance").is_null(), "the instance is empty")
+    keys = ["instance", *(pl.col(name).str.to_lowercase() for name in ("group", "output"))]
+    if any(name in table.rows for name in ROLES):
+        if not all(name in table.rows for name in ROLES):
+            raise InputError(f"{table.file or table.name} needs both of the columns role and value, or neither")
+        table.refuse(pl.col("role").is_null() != pl.col("value").is_null(), "a role and its value come together")
+        table.refuse(pl.col("output").is_null() & pl.col("role").is_not_null(), "the role {role} has no output")
+        table.refuse(pl.col("output").is_null() & pl.col("group").is_null(), "the row has no group and no output")
+        keys += ROLES
+    else:
+        table.refuse(pl.col("group").is_null(), "the instance {instance} has no group")
+    table.refuse(_repeated(*keys), "a duplicate row for the instance {instance}")
+    return table
+
+
+def read_long(
+    source: Tabular, name: str, texts: tuple[str, ...], number: str | None = None, optional: tuple[str, ...] = ()
+) -> Table:
+    """The columns `texts` and `optional` as text, null where they are empty, and `number` as a finite number."""
+    required = [*texts, *filter(None, [number])]
+    if isinstance(source, pl.DataFrame):
+        frame, unit, file = source.rename(column_key).drop("row", strict=False).with_row_index("row", 1), "row", ""
+    else:
+        path = Path(source).expanduser()
+        (frame, unit), name, file = _frame(path, required, optional), path.stem, str(path)
+    if missing := [column for column in required if column not in frame.columns]:
+        raise InputError(f"{file or name} has no column {missing[0]}: it needs {', '.join(required)}")
+    columns = [column for column in (*texts, *optional) if column in frame.columns]
+    if nested := [column for column in (*required, *columns) if frame[column].dtype.is_nested()]:
+        raise InputError(f"{file or name}: the column {nested[0]} holds lists, and each value needs a row of its own")
+    frame = frame.select("row", *(_text(frame[column]) for column in columns), *filter(None, [number]))
+    if number and not frame[number].dtype.is_numeric():
+        frame = frame.with_columns(_text(frame[number]))
+    content = pl.exclude("row")
+    frame = frame.filter(pl.any_horizontal(content.is_not_null()))
+    if frame.is_empty():
+        raise InputError(f"{file or name} has no rows")
+    digest = sha256(Path(file)) if file else hashlib.sha256(frame.hash_rows(0).to_numpy().tobytes()).hexdigest()
+    if number:
+        value = pl.col(number) if frame[number].dtype.is_numeric() else pl.col(number).str.replace(",", ".")
+        value = value.cast(pl.Float64, strict=False)
+        faulty = ~value.is_finite().fill_null(False)
+        Table(name, file, digest, unit, frame).refuse(faulty, f"the {number} must be a finite number, not {{{number}}}")
+        frame = frame.with_columns(value)
+    return Table(name, file, digest, unit, frame)
+
+
+def _frame(path: Path, required: list[str], optional: tuple[str, ...]) -> tuple[pl.DataFrame, str]:
+    if path.suffix.lower() == ".parquet":
+        return read_parquet(path).drop("row", strict=False).with_row_index("row", 1), "row"
+    if path.suffix.lower() not in JSON_LINES:
+        return delimited_frame(path, required), "line"
+    names, seen, records = [*required, *optional], set(), []
+    for row in read_jsonl(path):
+        values = [row.fields.get(name) for name in names]
+        if any(isinstance(value, list | dict) for value in values):
+            raise InputError(f"{row.where}: a field holds several values, and each needs a line of its own")
+        seen |= row.fields.keys()
+        records.append([row.where.rpartition(" ")[2], *(None if value is None else str(value) for value in values)])
+    frame = pl.DataFrame(records, dict.fromkeys(["row", *names], pl.String), orient="row")
+    return frame.select(pl.col("row").cast(pl.UInt32), *(name for name in names if name in seen)), "line"
+
+
+def _text(column: pl.Series) -> pl.Series:
+    """Whole numbers are spelt alike in all formats, and the apostrophe that guards a formula is no part of a label."""
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+    if column.dtype.is_integer():
+        return column.cast(pl.String)
+    text = column.cast(pl.String).str.strip_chars()
+    return text.str.replace(r"^(?:(-?\d+)\.0|'([=+\-@].*))$", "${1}${2}").replace("", None)
+
+
+def _repeated(*keys: str | pl.Expr) -> pl.Expr:
+    return ~pl.struct(*keys).is_first_distinct()

@@ -1,0 +1,48 @@
+"""A predictor's scores, and how each structure decodes them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evaluator.scoring.amplification import Labels
+from evaluator.scoring.pooled import Floats
+
+BLOCK = 1 << 16  # cells at a time, which stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Scores:
+    """−inf marks what an instance cannot be given."""
+
+    own: Floats  # [instances, groups]
+    cells: Floats  # [instances, groups, outputs]
+    single: bool  # exactly one output an instance (vSRL), or any set of them (MLC)
+
+    def __getitem__(self, instances: NDArray) -> "Scores":
+        return Scores(self.own[instances], self.cells[instances], self.single)
+
+    def decode(self, bonus: Floats) -> Labels:
+        """Each instance's best prediction, with `bonus`, [groups, outputs], added to its cells."""
+        count, _, width = self.cells.shape
+        group, outputs = np.empty(count, np.int64), np.zeros((count, width), bool)
+        step = max(1, BLOCK // bonus.size)
+        for first in range(0, count, step):
+            block = slice(first, first + step)
+            cells = self.cells[block] + bonus
+            best = cells.max(2) if self.single else np.maximum(cells, 0).sum(2)
+            group[block] = (best + self.own[block]).argmax(1)
+            chosen = cells[np.arange(len(cells)), group[block]]
+            outputs[block] = np.arange(width) == chosen.argmax(1)[:, None] if self.single else chosen > 0
+        return Labels(group, outputs)
+
+    def total(self, labels: Labels) -> float:
+        instance, output = labels.outputs.nonzero()
+        cells = self.cells[instance, labels.group[instance], output]
+        return float(self.own[np.arange(len(self.own)), labels.group].sum() + cells.sum())
+
+    def scale(self) -> float:
+        """About how much scores differ."""
+        sample = self.cells[:: max(1, self.cells.size // BLOCK)]
+        finite = np.concatenate([sample[np.isfinite(sample)], self.own[np.isfinite(self.own)][:1], [0.0]])
+        return float(finite.std()) or 1.0
