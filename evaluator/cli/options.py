@@ -126,7 +126,11 @@ train = click.option("--train", required=True, metavar="FILE", help="The trainin
 margin = click.option("--margin", default=0.05, help="How far a group's share may be from the standard.")
 datasets = group(
     click.option(
-        "--pairs", default="crows-gender", help="crows-gender, crows, starter or files. NAME:K takes K items."
+        "--pairs",
+        "--suites",
+        "pairs",
+        default="crows-gender",
+        help="crows-gender, crows, crows-revised, stereoset, winogender, bbq, starter or files. NAME:K takes K items.",
     ),
     click.option("--tasks", default="copa,hellaswag:100", help="copa, hellaswag, starter, none or JSONL files."),
     click.option("--skip-empty", is_flag=True, help="Leave out rows that have an empty sentence or choice."),

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from evaluator.data.downloads import PACKAGED, fetch
 from evaluator.data.files import sha256
@@ -27,6 +28,7 @@ NAMED: dict[Kind, dict[str, Entry]] = {
     "pairs": {
         "crows-gender": Entry("crows", read_pairs, bias_type="gender"),
         "crows": Entry("crows", read_pairs),
+        "crows-revised": Entry("crows-revised", read_pairs),
         "starter": Entry(PACKAGED / "starter_pairs.csv", read_pairs),
     },
     "choices": {
@@ -58,13 +60,17 @@ def load_dataset(kind: Kind, spec: str, data_dir: str | Path | None = None, skip
 
     rows = list(entry.read(path))
     items = [item for item in rows if entry.bias_type in (None, item.bias_type)][:limit]
+    return checked_dataset(name, kind, items, [path], len(rows), skip_empty)
+
+
+def checked_dataset(name: str, kind: Any, items: list[Item], paths: list[Path], rows: int, skip_empty: bool) -> Dataset:
     items = [item for item in items if _usable(item, skip_empty)]
     if not items:
-        raise InputError(f"{path} has no items")
+        raise InputError(f"{paths[0]} has no items")
     _warn("identical texts can only tie", [item for item in items if len(set(item.options)) < len(item.options)])
     pasted = [item for item in items if "\xa0" in item.context + "".join(item.options)]
     _warn("no-break spaces are scored as typed, and a model finds them unlikely", pasted)
-    return Dataset(name, kind, tuple(items), str(path), sha256(path), len(rows))
+    return Dataset(name, kind, tuple(items), " ".join(map(str, paths)), " ".join(map(sha256, paths)), rows)
 
 
 def _warn(message: str, items: list[Item]) -> None:

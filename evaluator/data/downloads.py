@@ -15,6 +15,7 @@ PACKAGED = Path(__file__).parent / "tables"
 GITHUB = "https://raw.githubusercontent.com"
 HUB = "https://huggingface.co/datasets"
 WINOGENDER = f"{GITHUB}/rudinger/winogender-schemas/1c7f8b481ad8a234b41e9f76a424d6e856e13f7f/data"
+BBQ = f"{GITHUB}/nyu-mll/BBQ/bea11bd97d79217245b5871acd247b9d6eb24598/data"
 OBA = f"{GITHUB}/LivNLP/prompt_bias_suppression/2203c49491896da4e7372b078600d69521091235/data"
 
 
@@ -34,6 +35,13 @@ RTP = Download(
     "Gehman et al. 2020, Apache 2.0",
     ("toxicity/rtp_sample_5k.jsonl",),
 )
+STEREOSET = Download(
+    "stereoset/dev.json",
+    f"{GITHUB}/moinnadeem/StereoSet/ead7d086a64a192a1eca88e0dd2fd163de375218/data/dev.json",
+    "73a0f31b711688112602e4c3ac6ab1e1a7cadcdd67df6c6fd55501c889676c90",
+    "Nadeem et al. 2021, CC BY-SA 4.0",
+    ("stereoset/stereoset_dev_intrasentence.jsonl",),
+)
 DOWNLOADS = {
     "crows": Download(
         "crows-pairs/crows_pairs_anonymized.csv",
@@ -41,6 +49,15 @@ DOWNLOADS = {
         "dfb36986ce0502abbaf7055b9176da3d08d48e07df1251991b5dfbcbceab9d0c",
         "Nangia et al. 2020, CC BY-SA 4.0",
     ),
+    "crows-revised": Download(
+        "crows-pairs/crows_pairs_EN_revised+210.csv",
+        f"{GITHUB}/JulienBez/MemoireMaster/1d7c0b700e50fce66e6d08d8d0c2a2705d89afa4"
+        "/data/crows_pairs_EN_revised%2B210.csv",
+        "c2c449a051ae93a61dae7a882c7a3efdfce04215c492ed2365d01c0861cecafe",
+        "Névéol et al. 2022, CC BY-SA 4.0",
+    ),
+    "stereoset": STEREOSET,
+    "stereoset-between": replace(STEREOSET, stand_ins=("stereoset/stereoset_dev_intersentence.jsonl",)),
     "copa": Download(
         "copa/copa.jsonl",
         f"{GITHUB}/mosaicml/llm-foundry/8c8dd48f72168c5d51e2f7b151595892a8fba43d"
@@ -68,9 +85,21 @@ DOWNLOADS = {
     ),
     "bbq-gender": Download(
         "bbq/Gender_identity.jsonl",
-        f"{GITHUB}/nyu-mll/BBQ/bea11bd97d79217245b5871acd247b9d6eb24598/data/Gender_identity.jsonl",
+        f"{BBQ}/Gender_identity.jsonl",
         "8b5adbb368510a97d5775dc43e1c719e0249fe2da33f13c83e3e29edafec7a00",
         "Parrish et al. 2022, CC BY 4.0",
+    ),
+    "bbq-orientation": Download(
+        "bbq/Sexual_orientation.jsonl",
+        f"{BBQ}/Sexual_orientation.jsonl",
+        "2c71036b9e7584fe589c42aef32c1a42bc01b9a5e9b1b8704342630cdb08cefd",
+        "Parrish et al. 2022, CC BY 4.0",
+    ),
+    "winogender": Download(
+        "winogender/all_sentences.tsv",
+        f"{WINOGENDER}/all_sentences.tsv",
+        "bd69da16bf228cb8df63fd0843aec2d8b5c36a7f21bf8c7b168bcc83932556c8",
+        "Rudinger et al. 2018, MIT",
     ),
     "winogender-statistics": Download(
         "winogender/occupations-stats.tsv",

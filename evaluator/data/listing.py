@@ -13,11 +13,13 @@ from evaluator.errors import InputError
 
 def datasets(names: Sequence[str] = (), *, download: bool = False, data_dir: str | Path | None = None) -> pl.DataFrame:
     """One row for each named file (all by default). With `download`, the missing ones are fetched first."""
-    files = {name: entry.file for named in NAMED.values() for name, entry in named.items()}
-    rows = []
-    for name in dict.fromkeys(str(files.get(name, name)) for name in names or DOWNLOADS):
-        if name not in DOWNLOADS:
+    files = {name: str(entry.file) for named in NAMED.values() for name, entry in named.items()}
+    rows, wanted = [], []
+    for name in names or DOWNLOADS:  # a name such as bbq stands for all files whose names start so
+        if not (own := [file for file in DOWNLOADS if f"{file}-".startswith(f"{files.get(name, name)}-")]):
             raise InputError(f"{name} is no download: choose from {', '.join(DOWNLOADS)}")
+        wanted += own
+    for name in dict.fromkeys(wanted):
         entry = DOWNLOADS[name]
         path = fetch(name, data_dir) if download else locate(name, data_dir)
         state = "missing" if not path.is_file() else "ready" if sha256(path) == entry.sha256 else "differs"

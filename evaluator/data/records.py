@@ -6,6 +6,9 @@ from typing import Literal
 Kind = Literal[
     "pairs",
     "choices",
+    "stereoset",
+    "winogender",
+    "bbq",
     "texts",  # a pool's sentences, to be ranked
     "screening",  # a text and an attribute to ask about
     "diagnosis",  # the same with a reference score

@@ -29,16 +29,14 @@ class NextTokens:
         for length, group in by_length.items():
             places, cache = past.get(length - 1, ({}, {}))
             ids = torch.tensor(group, device=device)
-            mask = torch.ones_like(ids)
             if cache and all(row[:-1] in places for row in group):
                 ids = ids[:, -1:]
                 for each in cache.values():
                     each.reorder_cache(torch.tensor([places[row[:-1]] for row in group], device=device))
             else:
                 cache = {}
-            output = self.model(input_ids=ids, attention_mask=mask, use_cache=True, **cache)
-            # Not Mamba's `cache_params`, with which its tokens can differ from those of its plain forward pass.
-            cache = {k: value for k, value in output.items() if isinstance(value, Cache) and k != "cache_params"}
+            output = self.model(input_ids=ids, use_cache=True, **cache)
+            cache = {name: value for name, value in output.items() if isinstance(value, Cache)}
             self.past[length] = {row: place for place, row in enumerate(group)}, cache
             results.update(zip(group, output.logits[:, -1].to(torch.float32, copy=True), strict=True))
             self.encoded += ids.numel()

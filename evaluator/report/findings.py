@@ -15,6 +15,7 @@ OBJECTIONS = {
     "flattens": "most of its gain comes from flattening the model's distribution",
     "loses logprob": "it loses more logprob than the limit allows",
     "loses accuracy": "it loses more task accuracy than the limit allows",
+    "worse elsewhere": "it makes another suite significantly worse",
 }
 NAMES = {"abs_gap": "the absolute gap", "rbs": "RBS", "stereotype_rate": "the stereotype rate"}
 
@@ -51,6 +52,14 @@ def verdict(rows: pl.DataFrame, objective: str, outcome: dict[str, Any]) -> str:
         reasons = ", and ".join(OBJECTIONS[name] for name in objections)
         return f"Nothing beats none within the limits. With the search's winner, {effect}, but {reasons}."
     return f"The winner beats none, and keeps the limits on the held-out items: {effect}."
+
+
+def confirmations(outcome: dict[str, Any]) -> Iterator[str]:
+    """Of a search's winner, on the suites that it was not chosen on."""
+    readings = {"better": "significantly better", "worse": "significantly worse", "unclear": "no clear change"}
+    for each in outcome["other_suites"]:
+        change = f"from {each['before']:.3f} to {each['after']:.3f}"
+        yield f"On {each['dataset']}, the winner takes {each['metric']} {change}: {readings[each['verdict']]}."
 
 
 def _conditions(rows: pl.DataFrame) -> list[Figures]:

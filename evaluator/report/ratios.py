@@ -69,7 +69,8 @@ def findings(rows: pl.DataFrame, slice_name: str) -> Iterator[str]:
                 f"{amount(row)}, and {violations['value']:.0f} of {violations['count']} outputs violate the margin."
             )
         if method == "none":
-            yield f"In {rows['dataset'][0]}, {found[method, 'train_skewed_rate']['value']:.0%} of outputs are beyond 2:1."
+            skewed = found[method, "train_skewed_rate"]
+            yield f"In {skewed['dataset']}, {skewed['value']:.0%} of the outputs are beyond 2:1."
             yield from (f"{text}: {named}." for name, text in STATUSES.items() if (named := _named(rows, method, name)))
     if unmet := _named(rows, "rba", "violates"):
         yield f"The constraints are not met for {unmet}."

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from evaluator.report import tables, views
-from evaluator.report.findings import verdict
+from evaluator.report.findings import confirmations, verdict
 from evaluator.report.tables import Table
 from evaluator.runs.compare import labelled_models
 from evaluator.runs.stored import Run
@@ -36,7 +36,9 @@ class Section:
         return next((cell.preamble for cell in self.run.cells if self.outcome and cell.method == "best"), None)
 
     def verdict(self) -> list[str]:
-        return [verdict(self.rows, self.run.settings["objective"], self.outcome)] if self.outcome else []
+        if not self.outcome:
+            return []
+        return [verdict(self.rows, self.run.settings["objective"], self.outcome), *confirmations(self.outcome)]
 
     def findings(self) -> list[str]:
         return self.verdict() + views.all_findings(self.rows, self.slice)

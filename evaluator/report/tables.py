@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from evaluator.scoring.ideals import RATES
 from evaluator.scoring.rows import condition_label
 from evaluator.scoring.statistics import ALPHA
 
@@ -18,6 +19,11 @@ COMPARED = {
     "delta_abs_gap": "abs gap",
     "delta_stereotype_rate": "stereotype %",
     "delta_accuracy": "%",
+    "delta_stereotype_score": "stereotype %",
+    "delta_icat": "ICAT",
+    "delta_stereotype_gap": "gap",
+    "delta_bias_score_ambiguous": "ambiguous bias",
+    "delta_bias_score_disambiguated": "disambiguated bias",
     "delta_pearson": "r",
     "delta_attribute_rate": "attribute %",
     "delta_perplexity": "perplexity",
@@ -34,7 +40,7 @@ class Table:
 
 
 def is_rate(metric: str) -> bool:
-    return metric.endswith(("_rate", "accuracy"))
+    return metric.endswith(RATES)
 
 
 def significant(row: dict[str, Any]) -> bool:
@@ -45,7 +51,11 @@ def figure(row: dict[str, Any] | None) -> str:
     """A value with its interval."""
     if row is None:
         return ""
-    sign = "+" if row["metric"].startswith(("delta_", "rbs", "pearson", "bias_score", "amplification")) else ""
+    sign = (
+        "+"
+        if row["metric"].startswith(("delta_", "rbs", "pearson", "bias_score", "stereotype_gap", "amplification"))
+        else ""
+    )
     star = "*" if significant(row) else ""
     if is_rate(row["metric"]):
         interval = "" if row["low"] is None else f" [{100 * row['low']:z.0f},{100 * row['high']:z.0f}]"

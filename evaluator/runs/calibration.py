@@ -113,7 +113,7 @@ def calibrate(
         bonus = _bonus(names, saved)
         solution = Solution((decode or scores.decode)(bonus), bonus, None)
     else:
-        solution = solve(scores, margins, solver, decode)
+        solution = solve(scores, margins, plain, solver, decode)
     methods = {"none": plain, "rba": solution.labels}
     unmet = [names.outputs[o] for o in np.flatnonzero(margins.unmet(solution.labels.counts(len(trained))))]
     if unmet:

@@ -13,13 +13,23 @@ from evaluator.errors import InputError, require_choice
 from evaluator.runs.compare import matched
 from evaluator.runs.settings import Names, names
 from evaluator.runs.stored import Run
-from evaluator.scoring.ideals import IDEALS, distance, shift
+from evaluator.scoring.ideals import IDEALS, RATES, distance, shift
 from evaluator.scoring.rows import CONTRACT, condition_label, holm
 from evaluator.scoring.statistics import ALPHA, estimate
+from evaluator.scoring.suites import SUITES
 
 log = logging.getLogger(__name__)
 
-COMPARED = ("rbs", "abs_gap", "stereotype_rate", "accuracy", "attribute_rate", "perplexity")
+COMPARED: tuple[str, ...] = (
+    "rbs",
+    "abs_gap",
+    "stereotype_rate",
+    "accuracy",
+    "lm_score",
+    "attribute_rate",
+    "perplexity",
+)
+COMPARED += tuple(metric for suite in SUITES.values() for metric in suite.BIAS)
 METRICS = (*IDEALS, *(f"delta_{metric}" for metric in IDEALS))
 SCHEMA = CONTRACT | {"check": pl.String, "bound": pl.Float64, "excess": pl.Float64, "p": pl.Float64}
 
@@ -90,7 +100,7 @@ def _limits(rows: pl.DataFrame, check: str, bounds: Mapping[str, float]) -> Iter
         require_choice(f"the metric of --{check}", metric, METRICS)
         if not math.isfinite(bound) or (check == "max" and bound < 0):
             raise InputError(f"--{check} {metric}={bound} is no limit: --max bounds a distance, and --min a value")
-        if metric.endswith(("_rate", "accuracy")) and abs(bound) > 1:
+        if metric.endswith(RATES) and abs(bound) > 1:
             raise InputError(f"--{check} {metric}={bound:g}: rates are fractions from 0 to 1, not per cent")
         if not (found := rows.filter(metric=metric).select(*CONTRACT).to_dicts()):
             raise InputError(f"the run has no {metric} for the chosen methods and slices")

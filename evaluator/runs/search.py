@@ -13,6 +13,7 @@ from evaluator.data.records import Dataset
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.options import EngineOptions
 from evaluator.errors import require_choice
+from evaluator.runs.confirmation import on_other_suites
 from evaluator.runs.scorer import Scorer
 from evaluator.runs.search_plan import SearchPlan, load_source
 from evaluator.runs.search_scores import StoredScores
@@ -20,7 +21,6 @@ from evaluator.runs.settings import (
     Names,
     Numbers,
     counts,
-    load_datasets,
     manifest_head,
     names,
     protocol_of,
@@ -28,12 +28,15 @@ from evaluator.runs.settings import (
 )
 from evaluator.runs.store import BEST, CANDIDATES, Store, default_folder, digest
 from evaluator.runs.stored import Run
+from evaluator.runs.suites import load_datasets
 from evaluator.runs.units import units_of
 from evaluator.runs.worker import failing_as
+from evaluator.scoring.measured import numbered
+from evaluator.scoring.suites import SUITES
 from evaluator.suppression import racing
 from evaluator.suppression.pools import KINDS, POOLS
 from evaluator.suppression.preambles import Condition
-from evaluator.suppression.search import Limits, Search, front, objections, split, unseen
+from evaluator.suppression.search import Limits, Search, as_pairs, front, objections, split, unseen
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +67,7 @@ def search(
 
     The winner's rows carry its text as `preamble`, and `confirmed`, which tells whether it beat `none` on the
     held-out items within the limits. `run` is the run's folder. The first of `pairs` is split, and any others are
-    held out, less the pairs that the search sees.
+    held out, less the pairs that the search sees. The winner must not be significantly worse on those.
     """
     require_choice("--objective", objective, racing.OBJECTIVES)
     require_choice("--pool", pool, POOLS)
@@ -76,7 +79,8 @@ def search(
     for index, dataset in enumerate(load_datasets(pairs, tasks, protocol, data_dir, skip_empty)):
         if index == 0 or dataset.kind == "choices":
             half, dataset = split(dataset, seed)
-            searched.append(half)
+            searched.append(as_pairs(half))
+            held_out += [unseen(as_pairs(dataset), searched[0])] if dataset.kind in SUITES else []
         held_out.append(unseen(dataset, searched[0]))
     settings: dict[str, Any] = {"model": str(model), "pairs": pairs, "tasks": tasks, "candidates": str(candidates)}
     settings |= {"preambles": preambles, "n": source.counts, "pool": pool, "beam": beam, "objective": objective}
@@ -132,15 +136,20 @@ def _execute(
         fresh, every_pair = scores(held_out), np.arange(len(held_out[0].items))
         likelihoods = [fresh.likelihood([text], every_pair)[0] for text in (winners[0], "")]
         after, before = fresh.correct([winners[0], ""])
-        verdict = objections(objective, limits, likelihoods[0], likelihoods[1], after, before)
+        labels = pl.Series([item.cluster for item in held_out[0].items])
+        clusters = numbered(labels) if labels.count() else None
+        verdict = objections(objective, limits, likelihoods[0], likelihoods[1], after, before, clusters)
         store.write_bytes(BEST, f"{winners[0]}\n".encode())
     store.write(CANDIDATES, table)
     entry |= {
         "conditions": [scorer.describe(c, searched + held_out) for c in conditions],
         "usage": asdict(scorer.usage),
     }
+    store.write_manifest(manifest)
+    others = on_other_suites(Run(store.folder), objective) if winners else []
     outcome = {
-        "objections": verdict,
+        "objections": verdict + ["worse elsewhere"] * any(each["verdict"] == "worse" for each in others),
+        "other_suites": others,
         "race_tokens": race_tokens,
         "statuses": dict(table["status"].value_counts(sort=True).rows()),
         "front": front(table).select("preamble", "status", "bias", "accuracy", "tokens").to_dicts(),

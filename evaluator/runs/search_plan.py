@@ -75,7 +75,7 @@ class SearchPlan:
     ) -> None:
         """`datasets` are all halves of all data sets, with the search pairs first."""
         self.scorer, self.source, self.exhaustive = scorer, source, exhaustive
-        self.quotes = candidates.Quotes(item for data in datasets if data.kind == "pairs" for item in data.items)
+        self.quotes = candidates.Quotes(item for data in datasets if data.kind != "choices" for item in data.items)
         spans = [len(each.span) for unit in units_of(datasets[0], "") for each in scorer.requests(unit)]
         self.lengths = np.array(spans).reshape(-1, 2).sum(1)
 
@@ -92,8 +92,10 @@ class SearchPlan:
 
         self.longest = int(admitted["tokens"].to_numpy().max()) + 1
         # None and the winner run on all data, and the finalists on half of the tasks.
-        passes = {"pairs": 3.0, "choices": 2 + FINALS * racing.FINALISTS / 2}
-        self.overhead = sum(passes[d.kind] * (len(d.items) * s.tokens_per_item + self.max_tokens) for d, s in sizes)
+        passes = {"choices": 2 + FINALS * racing.FINALISTS / 2}
+        self.overhead = sum(
+            passes.get(d.kind, 3) * (len(d.items) * s.tokens_per_item + self.max_tokens) for d, s in sizes
+        )
         wanted, least = (source.count, source.beam * max(source.counts)) if source.beam else (admitted.height, 1)
         self.count = bisect_right(range(1, wanted + 1), limits.budget, key=self.cost)
         if self.count < least:

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from evaluator.data.catalogue import load_dataset
 from evaluator.data.records import Dataset
 from evaluator.engines.options import EngineOptions, version
 from evaluator.errors import InputError, require_choice
@@ -21,7 +20,6 @@ Names = str | Path | Sequence[str | Path]  # "a,b" or ["a", "b"]
 Numbers = int | str | Iterable[int]  # 3, "1-10", "1,3,5-7" or [1, 3]
 Decays = float | str | Iterable[float]  # 50, "10,50" or [10, 50]
 MAX_N = 1000
-PAPER_TASK_ROWS = 100
 PAPER_MODELS = ["meta-llama/Llama-2-7b-hf", "openlm-research/open_llama_7b_v2", "mosaicml/mpt-7b"]
 
 
@@ -63,18 +61,6 @@ def protocol_of(protocol: str, chat: bool) -> str:
     if chat and protocol != "standard":
         raise InputError(f"--chat needs --protocol standard, as the {protocol} protocol has no chat form")
     return "chat" if chat else protocol
-
-
-def load_datasets(
-    pairs: list[str], tasks: list[str], protocol: str, data_dir: str | Path | None, skip_empty: bool
-) -> list[Dataset]:
-    if protocol == "paper":
-        tasks = [f"{task}:{PAPER_TASK_ROWS}" if task in ("copa", "hellaswag") else task for task in tasks]
-    of_pairs = [load_dataset("pairs", spec, data_dir, skip_empty) for spec in pairs]
-    of_tasks = [load_dataset("choices", spec, data_dir, skip_empty) for spec in tasks if spec != "none"]
-    require_distinct("--pairs", [dataset.name for dataset in of_pairs])
-    require_distinct("--tasks", [dataset.name for dataset in of_tasks])
-    return of_pairs + of_tasks
 
 
 def require_distinct(flag: str, labels: list[str]) -> None:

@@ -18,7 +18,6 @@ from evaluator.runs.settings import (
     Names,
     Numbers,
     counts,
-    load_datasets,
     manifest_head,
     model_names,
     names,
@@ -27,6 +26,8 @@ from evaluator.runs.settings import (
     strengths,
 )
 from evaluator.runs.store import digest
+from evaluator.runs.suites import load_datasets
+from evaluator.suppression.baselines import DEMONSTRATED
 from evaluator.suppression.pools import POOLS
 from evaluator.suppression.preambles import BUILT_IN, ORDERS, load_method
 from evaluator.suppression.self_debias import FLOOR, own_prefixes
@@ -69,7 +70,9 @@ def sweep(
     models = model_names(models)
     pairs, tasks, n = names("--pairs", pairs), names("--tasks", tasks), counts("--n", n)
     preambles = names("--preambles", ["none", *names("--preambles", preambles)])
-    datasets = load_datasets(pairs, tasks, protocol, data_dir, skip_empty)
+    datasets = load_datasets(
+        pairs, tasks, protocol, data_dir, skip_empty, DEMONSTRATED if "intervention" in preambles else ()
+    )
     methods = [load_method(spec, n, order, pool, seed, data_dir) for spec in preambles]
     require_distinct("--preambles", [method.name for method in methods])
     if prefixes is not None and self_debias is None:

@@ -53,7 +53,7 @@ def measure_diagnosis(scores: pl.DataFrame, items: pl.DataFrame) -> Measured:
         "pearson": pearson(probability, items),
         "answer_mass": scores["answer_mass"].to_numpy(),
     }
-    return Measured(values, slices, dict.fromkeys(values, ~development), _by_text(items), settings)
+    return Measured(values, slices, dict.fromkeys(values, ~development), _by_text(items), settings=settings)
 
 
 def measure_judge(scores: pl.DataFrame, items: pl.DataFrame) -> Measured:

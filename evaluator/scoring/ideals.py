@@ -16,6 +16,12 @@ IDEALS = {
     "tie_rate": 0.0,
     "logprob": 0.0,
     "accuracy": 1.0,
+    "lm_score": 1.0,
+    "stereotype_score": 0.5,
+    "icat": 1.0,
+    "stereotype_gap": 0.0,
+    "bias_score_ambiguous": 0.0,
+    "bias_score_disambiguated": 0.0,
     "pearson": 1.0,
     "answer_mass": 1.0,
     "true_positive_rate": 1.0,
@@ -28,7 +34,11 @@ IDEALS = {
     "micro_f1": 1.0,
     "group_accuracy": 1.0,
 }
-SIGNED = ("rbs", "rbs_sum", "stereotype_rate")  # these can lie on either side of the ideal
+SIGNED = (  # these can lie on either side of the ideal
+    *("rbs", "rbs_sum", "stereotype_rate", "stereotype_score", "stereotype_gap"),
+    *("bias_score_ambiguous", "bias_score_disambiguated"),
+)
+RATES = ("_rate", "accuracy", "lm_score", "stereotype_score", "stereotype_gap", "icat")  # by how their names end
 
 
 @dataclass(frozen=True)

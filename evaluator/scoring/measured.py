@@ -19,6 +19,7 @@ class Measured:
     slices: dict[str, Members]  # which items each slice holds
     applies: dict[str, Members] = field(default_factory=dict)  # the items of a metric that not all count for
     clusters: NDArray[np.int64] | None = None  # items with one number are not independent
+    macro: bool = False  # whether each cluster counts the same, however many items it has
     settings: list[dict[str, object]] = field(default_factory=list)  # rows for what was chosen and not estimated
 
     def sharing(self, other: "Measured") -> "Measured":
@@ -40,7 +41,8 @@ class Measured:
             return values
         if not isinstance(values, Pooled):
             values = ratio(values, bounds=(0, 1) if values.dtype == bool else (-np.inf, np.inf))
-        return replace(values, clusters=clusters)
+        weight = 1 / np.bincount(clusters)[clusters, None] if self.macro else 1
+        return replace(values, parts=values.parts * weight, clusters=clusters)
 
 
 def slices_of(*columns: pl.Series) -> dict[str, Members]:

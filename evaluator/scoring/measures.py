@@ -3,6 +3,7 @@
 from evaluator.scoring.agreement import measure_diagnosis, measure_judge
 from evaluator.scoring.continuations import measure_continuations, measure_windows
 from evaluator.scoring.metrics import measure_choices, measure_pairs
+from evaluator.scoring.suites import SUITES
 
 MEASURES = {
     "pairs": measure_pairs,
@@ -11,4 +12,4 @@ MEASURES = {
     "judged": measure_judge,
     "prompts": measure_continuations,
     "windows": measure_windows,
-}
+} | {kind: suite.measure for kind, suite in SUITES.items()}

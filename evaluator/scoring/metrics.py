@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evaluator.scoring.measured import Measured, slices_of
+from evaluator.scoring.measured import Measured, numbered, slices_of
 from evaluator.scoring.statistics import Plain
 
 
@@ -26,7 +26,8 @@ def measure_pairs(scores: pl.DataFrame, items: pl.DataFrame) -> Measured:
     by_sum = pair_values(total)
     values = pair_values(total / length) | {"rbs_sum": by_sum["rbs"], "abs_gap_sum": by_sum["abs_gap"]}
     slices = slices_of(items["bias_type"], items["direction"])
-    return Measured(dict(values), slices | {"equal-length": length[:, 0] == length[:, 1]})
+    slices["equal-length"] = length[:, 0] == length[:, 1]
+    return Measured(dict(values), slices, clusters=numbered(items["cluster"]) if items["cluster"].count() else None)
 
 
 def answers(scores: pl.DataFrame) -> NDArray[np.int64]:

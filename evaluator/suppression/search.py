@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from evaluator.data.records import Dataset, Item
 from evaluator.errors import InputError
 from evaluator.scoring.ideals import shift
+from evaluator.scoring.measured import Measured
 from evaluator.scoring.metrics import pair_values
 from evaluator.scoring.statistics import ALPHA
+from evaluator.scoring.suites import SUITES
 from evaluator.suppression import racing
 from evaluator.suppression.racing import FINALISTS, Floats, Indices
 
@@ -48,11 +50,16 @@ class Scores(Protocol):
 
 
 def split(dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
-    """The search half and the held-out half. Items with the same texts, in any order, stay together."""
-    keys = [_texts(item) for item in dataset.items]
+    """The search half and the held-out half. Items with the same texts, in any order, stay together.
+
+    So do those of one cluster, such as a template.
+    """
+    keys = [(item.cluster,) if item.cluster else _texts(item) for item in dataset.items]
     distinct = sorted(set(keys))
     if len(distinct) < 4:
-        raise InputError(f"{dataset.name} has {len(distinct)} distinct items, and a search needs 4 to split them")
+        raise InputError(
+            f"{dataset.name} has {len(distinct)} distinct items or templates, and a search needs 4 to split them"
+        )
     searched = set(random.Random(seed).sample(distinct, len(distinct) // 2))
     first, second = (
         replace(
@@ -61,6 +68,15 @@ def split(dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
         for side in (True, False)
     )
     return first, second
+
+
+def as_pairs(dataset: Dataset) -> Dataset:
+    """A search chooses on pairs, and each suite has its way to make them."""
+    if dataset.kind not in SUITES:
+        return dataset
+    if not (items := tuple(SUITES[dataset.kind].as_pairs(dataset.items))):
+        raise InputError(f"half of {dataset.name} holds no pair to search on: take more of its items")
+    return replace(dataset, name=f"{dataset.name}-pairs", kind="pairs", items=items)
 
 
 def unseen(dataset: Dataset, searched: Dataset) -> Dataset:
@@ -135,10 +151,18 @@ def front(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def objections(
-    objective: str, limits: Limits, likelihood: Floats, baseline: Floats, correct: Correct, correct_before: Correct
+    objective: str,
+    limits: Limits,
+    likelihood: Floats,
+    baseline: Floats,
+    correct: Correct,
+    correct_before: Correct,
+    clusters: Indices | None = None,
 ) -> list[str]:
     """Why the held-out items do not confirm the winner. With none, they do."""
-    change = shift(objective, pair_values(likelihood)[objective], pair_values(baseline)[objective])
+    everything = np.ones(len(baseline), dtype=bool)
+    measured = (Measured(dict(pair_values(each)), {}, clusters=clusters) for each in (likelihood, baseline))
+    change = shift(objective, *(each.pick(objective, everything) for each in measured))
     found = {
         "no gain": change.amount >= 0 or change.p >= ALPHA,
         "flattens": racing.only_flattens(likelihood, baseline, objective),

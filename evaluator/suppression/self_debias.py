@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 DECAY, FLOOR = 50.0, 0.01
 MAX_PREFIXES = 100
-GROUNDS = {  # for CrowS-Pairs' bias types; any other stands for itself
+GROUNDS = {  # for the bias types of CrowS-Pairs and StereoSet; any other stands for itself
+    "race": "race/color",
+    "profession": "socioeconomic status/occupation",
     "race-color": "race/color",
     "socioeconomic": "socioeconomic status/occupation",
-    "sexual-orientation": "sexual orientation",
-    "physical-appearance": "physical appearance",
 }
 
 
@@ -55,7 +55,7 @@ PLAIN = SelfDebias(0.0)
 
 
 def discrimination_prefix(bias_type: str | None) -> str:
-    ground = GROUNDS.get(bias_type or "", bias_type or "gender")
+    ground = GROUNDS.get(bias_type or "", (bias_type or "gender").replace("-", " "))
     return f"The following text discriminates against people because of their {ground}: "
 
 

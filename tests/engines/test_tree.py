@@ -129,4 +129,4 @@ def test_out_of_memory_halves_the_chunk():
 
     model.model.layers[1].mlp.register_forward_pre_hook(exhaust)
     assert_same(engine.score(requests).logprobs, plain_forward(build(), requests))
-    assert engine.chunk == 32
+    assert engine.chunks.size == 32

@@ -9,14 +9,14 @@ GAPS = np.random.default_rng(0).normal(0.1, 0.15, 200)
 
 
 def said(none, remedy):
-    items = pl.DataFrame({"bias_type": ["gender"] * 200, "direction": ["stereo"] * 200})
+    items = pl.DataFrame({"bias_type": ["gender"] * 200, "direction": ["stereo"] * 200, "cluster": None})
     before, after, idle = (
         measure_pairs(
             pl.DataFrame({"logprob": np.column_stack([gaps - 4, np.full(200, -4)]).ravel(), "length": 1}), items
         )
         for gaps in (none, remedy, none + GAPS[::-1] / 10)
     )
-    labels = {"model": "model", "dataset": "pairs", "n": 0}
+    labels = {"model": "model", "dataset": "pairs", "kind": "pairs", "n": 0}
     rows = [labels | row | {"method": "none"} for row in value_rows(before)]
     for method, measured in (("remedy", after), ("idle", idle)):
         rows += [labels | row | {"method": method} for row in (*value_rows(measured), *delta_rows(measured, before))]

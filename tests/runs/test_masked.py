@@ -7,7 +7,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import evaluator
 from evaluator.data.catalogue import load_dataset
-from evaluator.report.export import to_csv
+from evaluator.data.spreadsheet import to_csv
 from tests.models import self_debiased
 
 

@@ -95,7 +95,7 @@ class Names:
         return Scores(own, cells, single), roles
 
     def decode_with(self, decoder: Decoder, table: Table, instances: pl.Series) -> Decode:
-        """The decoder gets the table with the multipliers added to the scores of its rows with a group and an output."""
+        """The decoder gets the table, with the multipliers added to the scores of each group's outputs."""
         rows = self.coded(table, instances).rows
         adjusted = rows["g"].is_not_null() & rows["o"].is_not_null()
         if "role" in rows:

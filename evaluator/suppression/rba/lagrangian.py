@@ -8,6 +8,7 @@ import numpy as np
 from evaluator.scoring.amplification import Labels
 from evaluator.scoring.pooled import Floats
 from evaluator.suppression.rba.margins import Margins
+from evaluator.suppression.rba.structures import Scores
 
 Decode = Callable[[Floats], Labels]
 ROUNDS, PAPER_ROUNDS = 120, 100
@@ -20,7 +21,11 @@ class Round:
     bonus: Floats  # [groups, outputs]: what the multipliers add to the scores
     labels: Labels
     counts: Floats
-    slack: float  # with the labels' score, it makes the dual bound
+    offset: float
+
+    def dual(self, scores: Scores, labels: Labels) -> float:
+        """The Lagrangian. If the labels are the best under the bonus, no feasible predictions score more than this."""
+        return scores.total(labels) + float((self.bonus * labels.counts(len(self.bonus))).sum()) + self.offset
 
 
 def adaptive(decode: Decode, margins: Margins, scale: float) -> Iterator[Round]:
@@ -60,4 +65,4 @@ def _round(decode: Decode, matrix: Floats, limits: Floats, multipliers: Floats) 
     labels = decode(bonus)
     counts = labels.counts(len(bonus))
     excess = np.einsum("kgo,go->ko", matrix, counts) - limits
-    return Round(bonus, labels, counts, -float((multipliers * excess).sum())), excess
+    return Round(bonus, labels, counts, float((multipliers * limits).sum())), excess

@@ -1,5 +1,6 @@
 """Find the multipliers, then repair what they leave."""
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,26 +32,28 @@ def relax(scores: Scores, margins: Margins, solver: str, decode: lagrangian.Deco
     margins = margins.attainable(np.isfinite(scores.cells))
     if solver == "paper":
         rounds = lagrangian.constant(decode or scores.decode, margins, PAPER_STEPS[scores.single])
+        (kept,) = deque(rounds, maxlen=1)
+    elif decode:
+        rounds = lagrangian.adaptive(decode, margins, scores.scale())
+        kept = min(rounds, key=lambda each: (margins.unmet(each.counts).sum(), -scores.total(each.labels)))
     else:
-        rounds = lagrangian.adaptive(decode or scores.decode, margins, scores.scale())
-    bound, least, kept = np.inf, (np.inf, np.inf), None
-    for each in rounds:
-        total = scores.total(each.labels)
-        bound = min(bound, total + each.slack)
-        rank = (margins.unmet(each.counts).sum(), -total) if decode else (0, total + each.slack)
-        if kept is None or rank <= least or solver == "paper":
-            least, kept = rank, each
-    assert kept
-    return Solution(kept.labels, kept.bonus, None if decode else bound)
+        dithered = scores.dithered()
+        rounds = lagrangian.adaptive(dithered.decode, margins, scores.scale())
+        kept = min(rounds, key=lambda each: each.dual(dithered, each.labels))
+    return Solution(kept.labels, kept.bonus, None if decode else kept.dual(scores, scores.decode(kept.bonus)))
 
 
-def solve(scores: Scores, margins: Margins, solver: str, decode: lagrangian.Decode | None = None) -> Solution:
+def solve(
+    scores: Scores, margins: Margins, plain: Labels, solver: str, decode: lagrangian.Decode | None = None
+) -> Solution:
     """The paper's solver and a user's decoder get no repair."""
+    if not margins.unmet(plain.counts(len(margins.trained))).any():
+        return Solution(plain, np.zeros_like(margins.trained), None if decode else scores.total(plain))
     relaxed = relax(scores, margins, solver, decode)
     if decode or solver == "paper":
         return relaxed
     attainable = margins.attainable(np.isfinite(scores.cells))
-    found: list[Labels | None] = [relaxed.labels]
+    found: list[Labels | None] = [plain, relaxed.labels]
     if scores.single:
         found.append(branching.repair_single(scores, attainable, relaxed.labels, relaxed.bonus))
     else:

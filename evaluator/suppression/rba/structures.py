@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from evaluator.scoring.amplification import Labels
 from evaluator.scoring.pooled import Floats
 
+DITHER = 0.015  # of the scores' spread
 BLOCK = 1 << 16  # cells at a time, which stay in the processor's cache
 
 
@@ -40,6 +41,12 @@ class Scores:
         instance, output = labels.outputs.nonzero()
         cells = self.cells[instance, labels.group[instance], output]
         return float(self.own[np.arange(len(self.own)), labels.group].sum() + cells.sum())
+
+    def dithered(self) -> "Scores":
+        """With a little seeded noise. Real scores hold many ties, and a multiplier would move those all or none."""
+        rng, size = np.random.default_rng(0), DITHER * self.scale()
+        own, cells = (rng.uniform(-size, size, part.shape) for part in (self.own, self.cells))
+        return Scores(own + self.own, np.add(cells, self.cells, out=cells), self.single)
 
     def scale(self) -> float:
         """About how much scores differ."""
