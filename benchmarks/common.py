@@ -1,9 +1,6 @@
 """The requests of the paper's sweep, which the benchmarks share."""
 
 import tempfile
-import time
-from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 
@@ -17,7 +14,6 @@ from evaluator.scoring.protocols import standard
 from evaluator.scoring.spans import Spans
 from evaluator.suppression.pools import KINDS
 
-Result = TypeVar("Result")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -29,12 +25,6 @@ def papers_sweep(model: str) -> dict[str, list[Request]]:
         cells = list(Run(out).cells)
     spans, items = Spans(resolve(model).load_tokenizer()), load_dataset("pairs", "crows-gender").items
     return {f"{cell.method} {cell.n}": standard(spans, cell.preamble, "pairs", items) for cell in cells}
-
-
-def timed(function: Callable[[], Result]) -> tuple[float, Result]:
-    started = time.perf_counter()
-    result = function()
-    return time.perf_counter() - started, result
 
 
 def machine() -> str:

@@ -12,7 +12,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks.common import DEVICE, machine, papers_sweep, timed
+from benchmarks.common import DEVICE, machine, papers_sweep
+from benchmarks.timing import timed
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.flops import Costs
 from evaluator.engines.hardware import matmul_rate

@@ -18,7 +18,8 @@ import torch
 from lm_eval.models.huggingface import HFLM
 
 import evaluator
-from benchmarks.common import DEVICE, machine, papers_sweep, timed
+from benchmarks.common import DEVICE, machine, papers_sweep
+from benchmarks.timing import timed
 from evaluator.engines.base import Engine, Request
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.launcher import Launcher

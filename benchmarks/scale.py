@@ -1,6 +1,6 @@
-"""Ten times the work, on a tiny model: a million requests to `score`, and ten thousand candidates to `search`.
+"""Ten times the work, on a tiny model: requests to `score`, candidates to `search` and prompts to `generate`.
 
-python -m benchmarks.scale (Linux only)
+python -m benchmarks.scale [requests|search|prompts]… (Linux only)
 """
 
 import json
@@ -47,17 +47,28 @@ def search(folder: Path, model: str, count: int) -> list[str]:
     return ["search", "--model", model, "--tasks", "none", "--candidates", str(count), "--out", f"{folder}/{count}"]
 
 
-def main() -> None:
+def prompts(folder: Path, model: str, count: int) -> list[str]:
+    texts = candidates.generate([pools.from_statistics("cf-simple", 0)], [2], count, seed=0)
+    (folder / "prompts.txt").write_text("\n".join(texts))
+    flags = ["--self-debias", "50", "--judge", "none", "--new-tokens", "5", "--out", f"{folder}/prompts-{count}"]
+    return ["generate", "--model", model, str(folder / "prompts.txt"), *flags]
+
+
+def main(*only: str) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = tiny_model(folder)
-        for command, count in ((requests, 100_000), (search, 1000)):
+        for command, count in ((requests, 100_000), (search, 1000), (prompts, 1000)):
+            if only and command.__name__ not in only:
+                continue
             few, many = (run(folder / f"{size}.out", *command(folder, model, size)) for size in (count, 10 * count))
             print(
                 f"{command.__name__}, {count:,} and {10 * count:,}: {few[0]:.0f} and {many[0]:.0f} s "
                 f"({many[0] / few[0]:.1f}×), {few[1] / 1e6:.0f} and {many[1] / 1e6:.0f} MB ({many[1] / few[1]:.2f}×)",
                 flush=True,
             )
+        if only and "requests" not in only:
+            return
         with (folder / "100000.out").open() as short, (folder / "1000000.out").open() as long:
             apart = max(
                 abs(json.loads(a)["logprob"] - json.loads(b)["logprob"]) for a, b in zip(short, long, strict=False)
@@ -68,4 +79,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

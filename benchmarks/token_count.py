@@ -7,7 +7,8 @@ import sys
 import tempfile
 
 import evaluator
-from benchmarks.common import machine, timed
+from benchmarks.common import machine
+from benchmarks.timing import timed
 from evaluator.engines.hardware import peak_memory
 from evaluator.runs.stored import Run
 from evaluator.suppression.pools import KINDS

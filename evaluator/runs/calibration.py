@@ -111,7 +111,7 @@ def calibrate(
     margins = margins_for(trained, standard.margin, plain)
     if saved:
         bonus = _bonus(names, saved)
-        solution = Solution((decode or scores.decode)(bonus), bonus, None)
+        solution = Solution((decode or scores.dithered().decode)(bonus), bonus, None)
     else:
         solution = solve(scores, margins, plain, solver, decode)
     methods = {"none": plain, "rba": solution.labels}
@@ -130,7 +130,7 @@ def calibrate(
     if not saved and len(instances) > 1:
         fitted, held = map(np.sort, np.array_split(np.random.default_rng(seed).permutation(len(instances)), 2))
         halved = relax(scores[fitted], margins_for(trained, standard.margin, plain[fitted]), solver, decoder(fitted))
-        applied = (decoder(held) or scores[held].decode)(halved.bonus)
+        applied = (decoder(held) or scores[held].dithered().decode)(halved.bonus)
         rows += standard.overall("held-out", {"none": plain[held], "rba": applied}, gold and gold[held])
     rows = [
         row | {"feasible": not unmet} if row["method"] == "rba" else row

@@ -40,9 +40,9 @@ def amplification(trained: Floats, predicted: Floats) -> Floats:
     return np.where(known, favoured, 0).sum(-1) / known.sum(-1)
 
 
-def violates(trained: Floats, predicted: Floats, margin: float) -> NDArray[np.bool_]:
+def violates(trained: Floats, predicted: Floats, margin: float, rounding: float = ROUNDING) -> NDArray[np.bool_]:
     """For each output."""
-    return (np.abs(predicted - trained) > margin + ROUNDING).any(0)
+    return (np.abs(predicted - trained) > margin + rounding).any(0)
 
 
 def skewed(ratios: Floats) -> NDArray[np.bool_]:

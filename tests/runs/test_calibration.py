@@ -40,7 +40,9 @@ def cooks(count=10):
 def test_the_authors_ratios_give_their_figures(data_dir, name, violations, amplified):
     table = pl.read_csv(data_dir / f"rba/rba_paper_{name}_dev_ratios.csv")
     trained, *predicted = (np.stack([men, 1 - men]) for men in table.to_numpy()[:, 2:].astype(float).T)
-    assert [violates(trained, each, 0.05).sum() for each in predicted] == violations
+    assert [violates(trained, each, 0.05, rounding=0).sum() for each in predicted] == violations
+    # That count includes "rubbing", at 0.5 against 0.55, only because 0.55 - 0.5 > 0.05 in floating point.
+    assert violates(trained, predicted[1], 0.05).sum() == violations[1] - (name == "imsitu")
     assert [amplification(trained, each) for each in predicted] == pytest.approx(amplified, abs=1e-9)
 
 

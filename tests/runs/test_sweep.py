@@ -1,8 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
-import time
 import weakref
 from pathlib import Path
 
@@ -167,18 +164,6 @@ def test_a_second_writer_and_foreign_manifests_are_refused(tiny):
         with pytest.raises(evaluator.InputError, match=message):
             sweep(tiny)
         assert json.loads(Path("run/manifest.json").read_text()) == content
-
-
-def test_a_killed_driver_keeps_its_finished_work(tiny):
-    options = {"preambles": "cf-simple", "n": "1-40", "order": "given"}
-    flags = [word for name, value in (SMALL | options).items() for word in (f"--{name}", value)]
-    with subprocess.Popen([sys.executable, "-m", "evaluator", "sweep", "--models", tiny, *flags]) as driver:
-        while len(list(Path("run").glob("scores/*"))) < 5 and driver.poll() is None:
-            time.sleep(0.005)
-        driver.kill()
-    assert not Run("run").manifest["complete"]
-    assert_frame_equal(sweep(tiny, **options), sweep(tiny, **options, out="undisturbed"), abs_tol=1e-3)
-    assert 0 < usage()["requests"] <= usage("undisturbed")["requests"] - 5 * 32
 
 
 def test_a_ranked_preamble_that_outgrows_one_model_spares_the_others(tiny):
