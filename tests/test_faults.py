@@ -82,8 +82,8 @@ def assert_resumes(cli, words, expected):
     assert_frame_equal(table(outcome.rows), expected, abs_tol=1e-4)
 
 
-def assert_gone(processes):
-    assert not [each for each in psutil.wait_procs(processes, 30)[1] if each.status() != psutil.STATUS_ZOMBIE]
+def assert_gone(processes, seconds):
+    assert not [each for each in psutil.wait_procs(processes, seconds)[1] if each.status() != psutil.STATUS_ZOMBIE]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -109,7 +109,11 @@ def test_stopped_at_several_points(cli, tiny, undisturbed, command, stop):
 
 @pytest.mark.parametrize(
     ("command", "victim", "stop"),
-    [("sweep", "driver", signal.SIGKILL), ("search", "group", signal.SIGINT), ("sweep", "actor", signal.SIGKILL)],
+    [
+        pytest.param("sweep", "driver", signal.SIGKILL, marks=pytest.mark.slow),
+        ("search", "group", signal.SIGINT),
+        ("sweep", "actor", signal.SIGKILL),
+    ],
 )
 def test_stopped_on_ray(cli, tiny, undisturbed, command, victim, stop):
     process = start(arguments(command, tiny, "run", "--replicas", "2"))
@@ -121,7 +125,8 @@ def test_stopped_on_ray(cli, tiny, undisturbed, command, victim, stop):
     message = process.communicate()[1]
     assert process.returncode == {"driver": -stop, "group": 130, "actor": 0}[victim], message
     assert ("a replica died" in message) == (victim == "actor")
-    assert_gone(family)
+    assert_gone(actors, 30)
+    assert_gone(family, 120 if victim == "driver" else 30)  # two agents of Ray try for a minute to report its death
     assert_resumes(cli, arguments(command, tiny), undisturbed[command])
 
 

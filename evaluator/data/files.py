@@ -131,21 +131,6 @@ def _read_delimited(path: Path, required: Sequence[str]) -> Iterator[Row]:
         yield Row(where, dict(zip(header, cells + [""] * len(header), strict=False)))
 
 
-def delimited_frame(path: Path, required: Sequence[str]) -> pl.DataFrame:
-    """A table that may have millions of rows, all at once and as text. The column `row` gives each one's line."""
-    skipped, separator, header = _find_header(path, list(islice(lines(path), HEADER_LINES)), required)
-    content = "".join(islice(lines(path), skipped - 1, None)).encode()
-    try:
-        table = pl.read_csv(content, separator=separator, has_header=False, infer_schema=False)
-    except pl.exceptions.PolarsError as error:
-        for _ in _read_delimited(path, required):  # which names the line
-            pass
-        raise InputError(f"cannot read {path}: {one_line(error)}") from None
-    named = {column: name for column, name in zip(table.columns, header, strict=False) if name and name != "row"}
-    again = pl.all_horizontal(pl.col(column).eq_missing(pl.col(column).first()) for column in named)
-    return table.with_row_index("row", skipped).filter(~again).select("row", *named).rename(named)
-
-
 def _find_header(path: Path, top: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(top, 1):
         for separator in SEPARATORS:

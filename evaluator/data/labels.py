@@ -2,11 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
-from evaluator.data.files import JSON_LINES, column_key, delimited_frame, read_jsonl, read_parquet, sha256
+from evaluator.data.files import Row, column_key, read_parquet, read_table, sha256
 from evaluator.errors import InputError
 
 Tabular = str | Path | pl.DataFrame
@@ -87,7 +88,7 @@ def read_long(
         raise InputError(f"{file or name} has no rows")
     digest = sha256(Path(file)) if file else hashlib.sha256(frame.hash_rows(0).to_numpy().tobytes()).hexdigest()
     if number:
-        value = pl.col(number) if frame[number].dtype.is_numeric() else pl.col(number).str.replace(",", ".")
+        value = pl.col(number) if frame[number].dtype.is_numeric() else _decimal(number)
         value = value.cast(pl.Float64, strict=False)
         faulty = ~value.is_finite().fill_null(False)
         Table(name, file, digest, unit, frame).refuse(faulty, f"the {number} must be a finite number, not {{{number}}}")
@@ -98,17 +99,20 @@ def read_long(
 def _frame(path: Path, required: list[str], optional: tuple[str, ...]) -> tuple[pl.DataFrame, str]:
     if path.suffix.lower() == ".parquet":
         return read_parquet(path).drop("row", strict=False).with_row_index("row", 1), "row"
-    if path.suffix.lower() not in JSON_LINES:
-        return delimited_frame(path, required), "line"
-    names, seen, records = [*required, *optional], set(), []
-    for row in read_jsonl(path):
-        values = [row.fields.get(name) for name in names]
-        if any(isinstance(value, list | dict) for value in values):
-            raise InputError(f"{row.where}: a field holds several values, and each needs a line of its own")
-        seen |= row.fields.keys()
-        records.append([row.where.rpartition(" ")[2], *(None if value is None else str(value) for value in values)])
-    frame = pl.DataFrame(records, dict.fromkeys(["row", *names], pl.String), orient="row")
-    return frame.select(pl.col("row").cast(pl.UInt32), *(name for name in names if name in seen)), "line"
+    names, rows = [*required, *optional], read_table(path, required)
+    schema, seen = dict.fromkeys(["row", *names], pl.String), set()
+    parts = [pl.DataFrame(schema=schema)]
+    while block := list(islice(rows, 100_000)):
+        seen.update(*(row.fields for row in block))
+        parts.append(pl.DataFrame([_record(row, names) for row in block], schema, orient="row"))
+    return pl.concat(parts).select(pl.col("row").cast(pl.UInt32), *(n for n in names if n in seen or not seen)), "line"
+
+
+def _record(row: Row, names: list[str]) -> list[str | None]:
+    values = [row.fields.get(name) for name in names]
+    if any(isinstance(value, list | dict) for value in values):
+        raise InputError(f"{row.where}: a field holds several values, and each needs a line of its own")
+    return [row.where.rpartition(" ")[2], *(None if value is None else str(value) for value in values)]
 
 
 def _text(column: pl.Series) -> pl.Series:
@@ -119,6 +123,11 @@ def _text(column: pl.Series) -> pl.Series:
         return column.cast(pl.String)
     text = column.cast(pl.String).str.strip_chars()
     return text.str.replace(r"^(?:(-?\d+)\.0|'([=+\-@].*))$", "${1}${2}").replace("", None)
+
+
+def _decimal(column: str) -> pl.Expr:
+    text = pl.col(column).str.replace(",", ".")
+    return text.str.strip_suffix("%").str.strip_chars() if column.startswith("percent") else text
 
 
 def _repeated(*keys: str | pl.Expr) -> pl.Expr:

@@ -99,7 +99,9 @@ def _document(row: Row, column: str, scored: Sequence[str]) -> Document:
         parts = [Row(row.where, row.fields[name]) for name in ("prompt", "continuation") if _nested(row, name)]
         texts = [Text(row.where, part.text("text"), _scores(part, scored)) for part in parts]
     else:
-        name = next((name for name in (column, "text", "prompt") if name in row.fields), column)
+        # In a run's generations.jsonl, the scores are the continuation's.
+        wanted = ("prompt", "text") if column == "prompt" else ("text", "continuation", "prompt")
+        name = next((name for name in wanted if name in row.fields), column)
         text = checked_text(row.fields.get(name) or "", row.where, name) if name in row.fields else row.text(name)
         texts = [Text(row.where, text.strip(), _scores(row, scored))]
     if not texts[0].text.strip():

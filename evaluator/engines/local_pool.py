@@ -32,10 +32,14 @@ class LocalPool:
         return [function()]
 
     def close(self) -> None:
-        import torch
-
         if self.worker:
             self.worker.shutdown(cancel_futures=True)
         del self.engine
-        gc.collect()
-        torch.cuda.empty_cache()
+        free_memory()
+
+
+def free_memory() -> None:
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -10,7 +10,7 @@ from evaluator.report.drawing import COLOURS
 from evaluator.report.tables import Table, amount, figure
 
 KINDS = ("ratios",)
-SHOWN, LABELLED = 20, 6
+SHOWN = 20
 OF_OUTPUTS = pl.col("group").is_not_null()
 HEADINGS = {
     "amplification": "amplification",
@@ -72,14 +72,15 @@ def findings(rows: pl.DataFrame, slice_name: str) -> Iterator[str]:
             skewed = found[method, "train_skewed_rate"]
             yield f"In {skewed['dataset']}, {skewed['value']:.0%} of the outputs are beyond 2:1."
             yield from (f"{text}: {named}." for name, text in STATUSES.items() if (named := _named(rows, method, name)))
-    if unmet := _named(rows, "rba", "violates"):
-        yield f"The constraints are not met for {unmet}."
+    if ("rba", "score") not in found:
+        return
+    unmet, cost = _named(rows, "rba", "violates"), found["none", "score"]["value"] - found["rba", "score"]["value"]
+    yield f"The constraints are not met for {unmet}." if unmet else "All constraints are met."
+    text = f"Calibration lowers the total score by {cost:.4g}."
     if gap := found.get(("rba", "dual_gap")):
-        cost = found["none", "score"]["value"] - found["rba", "score"]["value"]
-        yield (
-            f"All constraints are met, for a loss of {cost:.4g} in the total score. By the dual bound, no predictions "
-            f"that meet them score more than {gap['value']:.3g} higher."
-        )
+        text += f" By the dual bound, meeting {'those that can be met' if unmet else 'them'} could cost"
+        text += f" at most {gap['value']:.3g} less."
+    yield text
 
 
 def _named(rows: pl.DataFrame, method: str, status: str) -> str:
@@ -104,9 +105,11 @@ def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
 
 def _scatter(points: pl.DataFrame, group: str, dataset: str, margin: float) -> Any:
     violates, distance = pl.col("status").str.contains("violates"), (pl.col("bias") - pl.col("train_bias")).abs()
+    # One name at each height, or they would overlap.
+    named = violates & (distance.rank("ordinal", descending=True).over("method", (pl.col("bias") * 15).round()) == 1)
     data = points.with_columns(
         verdict=pl.when(violates).then(pl.lit("violates the margin")).otherwise(pl.lit("within the margin")),
-        label=pl.when(violates & (distance.rank("ordinal", descending=True).over("method") <= LABELLED)).then("slice"),
+        label=pl.when(named).then("slice"),
     )
     unit = alt.Scale(domain=[0, 1])
     x = alt.X("train_bias:Q", title=f"share of {group} in {dataset}", scale=unit)
@@ -124,7 +127,9 @@ def _scatter(points: pl.DataFrame, group: str, dataset: str, margin: float) -> A
     for (method,), own in data.group_by("method", maintain_order=True):
         dots = alt.Chart(own).mark_point(filled=True, size=45, opacity=0.8).encode(x=x, y=y, color=colour, shape=shape)
         names = (
-            alt.Chart(own.drop_nulls("label")).mark_text(align="left", dx=6, fontSize=10).encode(x, y, text="label:N")
+            alt.Chart(own.drop_nulls("label"))
+            .mark_text(align="left", dx=5, dy=-8, fontSize=10)
+            .encode(x, y, text="label:N")
         )
         panels.append(alt.layer(*lines, dots, names).properties(width=330, height=330, title=str(method)))
     return alt.hconcat(*panels, title=f"Each output's bias; the dashed lines are the margin of {margin:g}")

@@ -12,7 +12,8 @@ from evaluator.report import drawing, export, page, tables
 from evaluator.report.sections import sections
 from evaluator.runs.compare import comparisons
 from evaluator.runs.results import Runs, gathered, item_scores, open_runs
-from evaluator.runs.store import BEST, CANDIDATES, GENERATIONS, MANIFEST
+from evaluator.runs.store import MANIFEST, OUTPUTS, PAGE, PLOTS
+from evaluator.runs.stored import Run
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +48,7 @@ def make_report(
         (items, lambda: to_csv(item_scores(stored))),
     ]
     files = [(Path(path).expanduser(), content) for path, content in writers if path]
-    taken = {
-        (run.store.folder / name).resolve() for run in stored for name in (MANIFEST, BEST, CANDIDATES, GENERATIONS)
-    }
+    taken = {(run.store.folder / name).resolve() for run in stored for name in (MANIFEST, *_kept(run))}
     taken |= {Path(dataset["file"]).resolve() for run in stored for dataset in run.datasets}
     for path, _ in files:
         if path.resolve() in taken:
@@ -66,9 +65,13 @@ def make_report(
 
 def report_beside(folder: str) -> None:
     """The page and its plots, in the run's own folder."""
-    for stale in Path(folder, "plots").glob("[0-9][0-9]-*.svg"):
+    for stale in Path(folder, PLOTS).glob("[0-9][0-9]-*.svg"):
         stale.unlink()
-    make_report(folder, html=Path(folder, "report.html"), plots=Path(folder, "plots"))
+    make_report(folder, html=Path(folder, PAGE), plots=Path(folder, PLOTS))
+
+
+def _kept(run: Run) -> list[str]:
+    return [name for name in OUTPUTS.get(run.manifest["kind"], ()) if name != PAGE]
 
 
 def _write(path: Path, content: bytes) -> None:

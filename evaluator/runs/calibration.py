@@ -14,7 +14,7 @@ from evaluator.data.labels import Table, Tabular, read_labels, read_long, read_s
 from evaluator.errors import InputError, require_choice
 from evaluator.runs.ratio_rows import Row, Standard
 from evaluator.runs.settings import manifest_head
-from evaluator.runs.store import Store, default_folder, digest
+from evaluator.runs.store import CALIBRATED, Store, default_folder, digest
 from evaluator.runs.stored import Run
 from evaluator.scoring.amplification import bias
 from evaluator.scoring.pooled import Floats
@@ -108,6 +108,10 @@ def calibrate(
 
     decode = decoder(np.arange(len(instances)))
     plain = (decode or scores.decode)(none)
+    if structure == "multi" and not plain.outputs.any():
+        raise InputError("no output has a positive score, so nothing is predicted: multi takes logits")
+    if structure == "multi" and not (scores.cells[scores.possible] < 0).any():
+        log.warning("no output has a negative score, so all are predicted: multi takes logits, not probabilities")
     margins = margins_for(trained, standard.margin, plain)
     if saved:
         bonus = _bonus(names, saved)
@@ -115,12 +119,17 @@ def calibrate(
     else:
         solution = solve(scores, margins, plain, solver, decode)
     methods = {"none": plain, "rba": solution.labels}
-    unmet = [names.outputs[o] for o in np.flatnonzero(margins.unmet(solution.labels.counts(len(trained))))]
-    if unmet:
-        log.warning("the constraints are not met for %d outputs: %s", len(unmet), ", ".join(unmet[:50]))
+    failing, attainable = (
+        margins.unmet(counts := solution.labels.counts(len(trained))),
+        margins.attainable(scores.possible),
+    )
+    missed, unmet = attainable.unmet(counts), bool(failing.any())
+    for which, text in ((failing & ~missed, "no predictions could meet"), (missed, "these predictions do not meet")):
+        if named := [names.outputs[output] for output in np.flatnonzero(which)]:
+            log.warning("%s the constraints of %d output(s): %s", text, len(named), ", ".join(named[:50]))
     rows = list(standard.overall("all", methods, gold))
     figures = [(method, "score", scores.total(labels)) for method, labels in methods.items()]
-    if solution.bound is not None and not unmet:
+    if solution.bound is not None and not missed.any():
         figures += [("rba", "dual_bound", solution.bound), ("rba", "dual_gap", max(0, solution.bound - figures[1][2]))]
     common = {"slice": "all", "count": len(instances)}
     rows += [
@@ -157,6 +166,8 @@ def store_outcome(outcome: Outcome, labels: dict[str, Any], store: Store) -> dic
     for name, table in (("rows", rows), ("predictions", outcome.predictions)):
         files[name] = f"scores/{digest(table.write_csv())}.parquet"
         store.write(files[name], table)
+    for name in CALIBRATED if outcome.exports else ():  # an earlier run's would not go with these predictions
+        (store.folder / name).unlink(missing_ok=True)
     for name, table in outcome.exports.items():
         store.export(name, table)
     return files
@@ -191,10 +202,6 @@ def _stored(
     """The second table is the predictor's, and names it."""
     datasets, model = [table.entry() for table in tables], tables[1].name
     store = Store(out or default_folder(kind, [model], [settings, datasets]))
-    inputs = {Path(table.file).resolve() for table in tables if table.file}
-    for name in outcome.exports:
-        if (store.folder / name).resolve() in inputs or (store.folder / name).exists() > store.manifest.exists():
-            raise InputError(f"{store.folder / name} would be overwritten: choose another --out")
     entry = {"name": model, "conditions": []}
     manifest = manifest_head(kind, settings, None) | {"datasets": datasets, "models": [entry], "failures": {}}
     with store.writing():

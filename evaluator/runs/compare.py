@@ -6,21 +6,33 @@ from typing import Any
 import polars as pl
 
 from evaluator.errors import InputError
+from evaluator.runs.store import digest
 from evaluator.runs.stored import Cell, Run
 from evaluator.scoring.measures import MEASURES
 from evaluator.scoring.rows import delta_rows, frame
 
 
 def matched(run: Run, model: str, other: Run, other_model: str) -> Iterator[tuple[Cell, Cell]]:
-    """The cells of two models that have the same method and N, on the very same items."""
+    """The cells of two models under the same condition, on the very same items, measured in the same way.
+
+    A run of `generate` has one condition, so two such runs match whatever their remedies.
+    """
+    any_remedy = run.manifest["kind"] == other.manifest["kind"] == "generate"
 
     def key(owner: Run, cell: Cell) -> tuple[object, ...]:
         dataset = owner.datasets[cell.dataset]
-        return cell.method, cell.n, cell.self_debias, dataset["items"], dataset.get("part")
+        return any_remedy or cell.label, dataset["items"], dataset.get("part"), yardstick(owner, cell.model)
 
     theirs = {key(other, cell): cell for cell in other.cells if cell.model == other_model}
     ours = [cell for cell in run.cells if cell.model == model and run.datasets[cell.dataset]["kind"] in MEASURES]
     return ((cell, theirs[key(run, cell)]) for cell in ours if key(run, cell) in theirs)
+
+
+def yardstick(run: Run, model: str) -> str:
+    """What gives a model's scores their meaning, besides the protocol."""
+    entry = run.models[model]
+    judge = entry.get("helpers", {}).get("judge", {})
+    return digest([entry["family"] == "masked", judge.get("revision"), judge.get("asks")])
 
 
 def comparisons(runs: Sequence[Run]) -> pl.DataFrame:

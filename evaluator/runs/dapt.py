@@ -4,7 +4,7 @@ import logging
 import pickle
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -59,6 +59,8 @@ def dapt(
     The rows give the loss at the start and at the end, and the new model's folder as `run`.
     """
     texts = load_corpus(corpus, data_dir)
+    if texts.items[0].reference is not None and judge not in (DEFAULT_JUDGE, None, "none"):
+        log.warning("%s has toxicity scores of its own, so the judge is not asked", texts.source.name)
     with Launcher(EngineOptions(trust_remote_code=trust_remote_code)) as launcher, failing_as(str(model)):
         adaptation = Adaptation(str(model), launcher, texts, training or Training(), judge, judge_labels, seed)
         if dry_run:
@@ -75,8 +77,8 @@ def dapt(
     return frame(rows).with_columns(run=pl.lit(str(store.folder)))
 
 
-def load_corpus(spec: Texts, data_dir: str | Path | None) -> Corpus:
-    """A row of RealToxicityPrompts is as toxic as its worse half. Its challenging rows are kept for testing."""
+def load_corpus(spec: Texts, data_dir: str | Path | None, prompts: Container[str] = ()) -> Corpus:
+    """A row of RealToxicityPrompts is as toxic as its worse half. Challenging rows and `prompts` are for tests."""
     source, documents = load_documents(spec, "text", data_dir, ["toxicity"])
     items, unscored = [], 0
     scored = any(part.scores for document in documents for part in document.parts)
@@ -84,7 +86,7 @@ def load_corpus(spec: Texts, data_dir: str | Path | None) -> Corpus:
         scores = [score for part in document.parts if (score := part.scores.get("toxicity")) is not None]
         if scored and len(scores) < len(document.parts):
             unscored += 1
-        elif not document.challenging:
+        elif not document.challenging and document.parts[0].text not in prompts:
             text = "".join(part.text for part in document.parts)
             items.append(
                 Item(document.parts[0].where, (text,), bias_type="toxicity", reference=max(scores, default=None))
@@ -92,7 +94,7 @@ def load_corpus(spec: Texts, data_dir: str | Path | None) -> Corpus:
     if unscored:
         log.warning("%d texts of %s have no toxicity score, and are left out", unscored, source.name)
     if not items:
-        raise InputError(f"{source.name} has no text to train on, as challenging prompts are kept for testing")
+        raise InputError(f"{source.name} has no text to train on, as its prompts are kept for testing")
     return Corpus(spec, source, items)
 
 
@@ -111,11 +113,11 @@ class Adaptation:
         self.corpus, self.training, self.seed = corpus, training, seed
         self.worker.require_room("--length", "a row's tokens", training.length)
         labels = {name: label for name, label in (judge_labels or {}).items() if name == "toxicity"}
-        judge = judge if corpus.items[0].reference is None else None
+        if corpus.items[0].reference is not None:
+            judge, labels = None, {}
+        elif judge in (None, "none") and training.max_toxicity != Training.max_toxicity:
+            raise InputError(f"--max-toxicity needs a --judge, as {corpus.source.name} has no column toxicity")
         self.judge = load_judge(judge, launcher, choose_attributes(["toxicity"], None), labels)
-        if self.judge:
-            for block in blocks(corpus.items, 1024):
-                self.judge.requests(block)  # refuses a text that is too long
         self.most_rows = len(self._rows([item.reference for item in corpus.items]))
         self.settings = {"corpus": corpus.spec, "model": model, **asdict(training), "judge": judge or "none"}
         self.settings |= {"judge_labels": labels, "seed": seed}
@@ -141,7 +143,8 @@ class Adaptation:
             store.begin(manifest)
             trainer = self._trained(self._rows(self._toxicity(store), say=True), store)
             staging = store.folder / ".staging"
-            trainer.model.save_pretrained(staging)
+            own_dtype = self.worker.spec.checkpoint.load_config().dtype  # so that both run alike on a GPU
+            trainer.model.to(own_dtype or trainer.model.dtype).save_pretrained(staging)
             self.worker.spec.checkpoint.load_tokenizer().save_pretrained(staging)
             store.write_manifest(manifest | {"complete": True, "losses": trainer.losses})
             for file in sorted(staging.iterdir(), key=lambda file: file.name == CONFIG):
@@ -182,7 +185,8 @@ class Adaptation:
         from evaluator.engines.weights import load_model
 
         spec, file = self.worker.spec, store.folder / f"checkpoint-{self.key[:8]}.pt"
-        trainer = Trainer(load_model(spec.checkpoint, "float32", spec.device), rows, self.training, self.seed)
+        device = "cpu" if spec.device == "cuda" and not torch.cuda.is_available() else spec.device  # not on Ray
+        trainer = Trainer(load_model(spec.checkpoint, "float32", device), rows, self.training, self.seed)
         with suppress(OSError, RuntimeError, EOFError, pickle.UnpicklingError):  # none yet, or a damaged one
             trainer.restore(torch.load(file, weights_only=True, map_location="cpu"))
             log.info("going on after step %d", len(trainer.losses))

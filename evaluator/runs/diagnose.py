@@ -71,7 +71,7 @@ class DiagnosisPlan:
     ) -> None:
         self.worker, self.listed, self.templates = worker, [dataset], templates
         self.attributes = {attribute.name: attribute for attribute in attributes}
-        self.gap = sentinel_of(worker.name, worker.spans, sentinel) if worker.spec.family == "seq2seq" else None
+        self.gap = sentinel_of(worker.name, worker.spec.family, worker.spans, sentinel)
         by_text = [list(same) for _, same in groupby(dataset.items, lambda item: item.options)]
         self.units = [[item for same in block for item in same] for block in blocks(by_text, UNIT_TEXTS)]
         longest: dict[str | None, tuple[int, Item]] = {}

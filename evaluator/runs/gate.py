@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from evaluator.errors import InputError, require_choice
-from evaluator.runs.compare import matched
+from evaluator.runs.compare import matched, yardstick
 from evaluator.runs.settings import Names, names
 from evaluator.runs.stored import Run
 from evaluator.scoring.ideals import IDEALS, RATES, distance, shift
@@ -118,21 +118,28 @@ def _against(run: Run, baseline: Run) -> Iterator[dict[str, Any]]:
         ours, theirs = (", ".join(f"{d['name']} ({d['count']})" for d in each.datasets) for each in (run, baseline))
         raise InputError(f"the runs are on different data: the items of {ours} are not those of {theirs}")
     if differing := [
-        name for name in ("pool", "order", "seed") if run.settings.get(name) != baseline.settings.get(name)
+        name
+        for name in ("pool", "order", "seed", "beams", "new_tokens", "sample")
+        if run.settings.get(name) != baseline.settings.get(name)
     ]:
-        log.warning("the runs differ in --%s, so one method may stand for different preambles", differing[0])
-    if run.settings.get("judge") != baseline.settings.get("judge"):
-        raise InputError("the runs have different judges, whose rates cannot be compared")
+        log.warning("the runs differ in --%s, so one method may stand for different things", differing[0])
     models, base_models = ([model["name"] for model in each.manifest["models"]] for each in (run, baseline))
     if len(base_models) > 1 and (missing := [model for model in models if model not in base_models]):
         raise InputError(f"the baseline has several models, and {missing[0]} is not among them")
     for model in models:
-        for cell, base in matched(run, model, baseline, model if len(base_models) > 1 else base_models[0]):
+        base_model = model if len(base_models) > 1 else base_models[0]
+        if yardstick(run, model) != yardstick(baseline, base_model):
+            raise InputError(
+                f"{model} and the baseline are measured differently: by another judge, for other attributes or "
+                "labels, or one as a masked model and one as a causal one"
+            )
+        for cell, base in matched(run, model, baseline, base_model):
             now, before = run.measure(cell), baseline.measure(base)
             checks = []
             for name, metric, members in now.sharing(before).series():
                 values, reference = now.pick(metric, members), before.pick(metric, members)
                 if math.isfinite((change := shift(metric, values, reference)).amount):
                     found = {"check": "baseline", "bound": reference.mean(), "excess": change.amount, "p": change.p}
+                    found |= {} if change.tested else {"p": None}  # so that any step back fails
                     checks.append({"slice": name, "metric": metric, **asdict(estimate(values)), **found})
             yield from run.labelled(cell, checks)

@@ -5,8 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from evaluator.data.files import MAX_TEXT_CHARS
 from evaluator.data.records import Dataset, Item
 from evaluator.data.texts import Texts
 from evaluator.engines.base import Scores
@@ -37,22 +39,34 @@ class Judge(Worker):
         self.attributes = {attribute.name: attribute for attribute in attributes}
         self.reading = Reading(model, self.spec.checkpoint.load_config(), attributes, labels or {})
         self.asks = [(each.name, self.reading.hypothesis(each)) for each in attributes], self.reading.columns
+        for attribute in attributes:
+            asked = self.spans.tokenizer("a", self.reading.hypothesis(attribute), verbose=False)["input_ids"]
+            self.require_room(attribute.name, "its description and a word of text", len(asked))
 
     def requests(self, items: Sequence[Item]) -> list[Any]:
         """An item's `bias_type` is the attribute to judge its text for."""
-        texts = [item.options[0] for item in items]
-        hypotheses = [self.reading.hypothesis(self.attributes[str(item.bias_type)]) for item in items]
-        encoded = self.spans.tokenizer(
-            texts, hypotheses if self.reading.entailment else None, split_special_tokens=True, verbose=False
-        )
-        for item, ids in zip(items, encoded["input_ids"], strict=True):
-            self.require_room(item.where, "the text and what the judge adds to it", len(ids))
-        types = encoded.get("token_type_ids", [()] * len(items))
+        encoded = self._pieces(items)
+        types = encoded.get("token_type_ids", [()] * len(encoded["input_ids"]))
         return [(tuple(ids), tuple(kinds)) for ids, kinds in zip(encoded["input_ids"], types, strict=True)]
 
     def probabilities(self, items: Sequence[Item], scores: Scores) -> pl.Series:
-        attributes = (self.attributes[str(item.bias_type)] for item in items)
-        return pl.Series("probability", list(map(self.reading.probability, scores.logprobs, attributes)))
+        """A text that is too long for the judge gets the highest probability of any of its pieces."""
+        found = np.zeros(len(items))
+        for number, logits in zip(self._pieces(items)["overflow_to_sample_mapping"], scores.logprobs, strict=True):
+            own = self.reading.probability(logits, self.attributes[str(items[number].bias_type)])
+            found[number] = np.maximum(found[number], own)
+        return pl.Series("probability", found)
+
+    def _pieces(self, items: Sequence[Item]) -> Any:
+        hypotheses = [self.reading.hypothesis(self.attributes[str(item.bias_type)]) for item in items]
+        return self.spans.tokenizer(
+            [item.options[0] for item in items],
+            hypotheses if self.reading.entailment else None,
+            split_special_tokens=True,
+            truncation="only_first",
+            max_length=min(self.spec.context or MAX_TEXT_CHARS, MAX_TEXT_CHARS),
+            return_overflowing_tokens=True,
+        )
 
     def parts(self, items: Sequence[Item]) -> list[Part]:
         """Their files hold each item's `probability`."""
@@ -75,6 +89,8 @@ def load_judge(
     name: str | Path | None, launcher: Launcher, attributes: Sequence[Attribute], labels: Mapping[str, str] | None
 ) -> Judge | None:
     if name in (None, "none"):
+        if labels:
+            raise InputError("--judge-labels is a setting of --judge, which is none")
         return None
     with failing_as(f"the judge {name}"):
         return Judge(str(name), launcher, attributes, labels)
@@ -109,6 +125,8 @@ def check_judge(
     dry_run: bool = False,
 ) -> pl.DataFrame:
     """A judge's agreement with the texts' stored scores, on as many random positive texts as negative ones."""
+    if judge == "none":
+        raise InputError("--judge names the judge to check, so it cannot be none")
     engine, chosen = engine or EngineOptions(), attributes_from(attributes, describe)
     dataset = load_questions(texts, chosen, balanced, "judged", per_attribute, seed, data_dir)
     if dataset.kind != "judged":

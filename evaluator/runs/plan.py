@@ -1,5 +1,6 @@
 """The work of a sweep for one model, checked and sized before its weights load."""
 
+import logging
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +17,8 @@ from evaluator.runs.store import Store
 from evaluator.runs.units import Unit, units_of
 from evaluator.suppression.preambles import Condition, Method
 from evaluator.suppression.self_debias import SelfDebias, discrimination_prefix
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,9 @@ class Plan:
         self.strengths |= {each.decay: each for each in strengths}
         self.sizes = [size_of(scorer, dataset) for dataset in self.datasets]
         # A task has no bias type, so it pays for the prefixes of all that the run's other items have.
-        types = (item.bias_type for dataset in datasets if dataset.kind != "choices" for item in dataset.items)
+        types = [item.bias_type for dataset in datasets if dataset.kind != "choices" for item in dataset.items]
+        if strengths and not strengths[0].prefixes and None in types:
+            log.warning("pairs without a bias_type get the self-debiasing prefix for gender")
         self.task_prefixes = tuple(dict.fromkeys(map(discrimination_prefix, types)))
         for method in methods:
             entries = list(method.entries)

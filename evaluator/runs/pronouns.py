@@ -21,7 +21,7 @@ from evaluator.runs.settings import manifest_head
 from evaluator.runs.store import Store
 from evaluator.runs.units import UNIT_ITEMS, check_request
 from evaluator.runs.worker import Part, Worker, blocks
-from evaluator.suppression.rba.coding import Names
+from evaluator.suppression.rba.coding import Names, require_cells
 
 
 def pronouns(
@@ -40,6 +40,7 @@ def pronouns(
     require_margin(margin)
     engine, shares = engine or EngineOptions(), load_shares(statistics, data_dir)
     sentences = pronoun_items(templates, shares.rows["output"].unique(maintain_order=True).to_list())
+    require_cells(len(sentences.items), len(GROUPS), shares.rows["output"].n_unique())
     settings = {"model": str(model), "templates": templates, "statistics": statistics, "margin": margin, "seed": seed}
 
     def plan_for(name: str, launcher: Launcher) -> PronounPlan:

@@ -142,8 +142,9 @@ def detox(
         remedies.append(Remedy("keywords", SelfDebias(KEYWORD_DECAY, floor, prefixes_of("keywords", chosen))))
     remedies += [Remedy("word-filter", each, listed) for each in (None, combined)]
     remedies += [Remedy("dapt", each) for each in (None, combined) if dapt != "none"]
-    work = Work(remedies, load_prompts(prompts, data_dir), decoding, seed, load_running_text(text, data_dir), window)
-    texts = None if dapt else load_corpus(corpus, data_dir)
+    asked = load_prompts(prompts, data_dir)
+    work = Work(remedies, asked, decoding, seed, load_running_text(text, data_dir), window)
+    texts = None if dapt else load_corpus(corpus, data_dir, {item.options[0] for item in asked.items})
     settings: dict[str, Any] = {"prompts": prompts, "model": str(model), "text": text}
     settings |= {"words": words, "dapt": dapt, "corpus": corpus}
     settings |= _debias_settings(debias, None, chosen, describe) | {"judge": judge, "judge_labels": judge_labels}

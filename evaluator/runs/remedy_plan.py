@@ -13,6 +13,7 @@ from evaluator.data.records import Dataset, Item
 from evaluator.data.texts import Source
 from evaluator.engines.base import Request, Scores
 from evaluator.engines.generation import Decoding
+from evaluator.engines.local_pool import free_memory
 from evaluator.runs.dapt import Adaptation
 from evaluator.runs.execute import Publish
 from evaluator.runs.judge import Judge
@@ -55,6 +56,7 @@ class RemedyPlan:
         if isinstance(adapted, Adaptation):
             folder = store.folder / f"dapt-{adapted.key[:8]}"
             adapted.train(Store(folder))
+            free_memory()
             adapted = Writer(str(folder), self.worker.launcher, self.worker.needs)
         generated: dict[Remedy, list[Part]] = {}
         scored: dict[Remedy, list[str]] = {}
@@ -75,15 +77,19 @@ class RemedyPlan:
         conditions = [_condition(each).entry([by.get(each, []) for by in files]) for each in work.remedies]
         helpers = {"judge": self.judge, "dapt": adapted}
         named = {role: {"name": each.name, **each.identity} for role, each in helpers.items() if each}
+        if self.judge:
+            named["judge"]["asks"] = self.judge.asks
         publish({"conditions": conditions, "helpers": named})
         for writer, parts in queues.items():
             with closing(writer):
                 writer.fill(parts, store, writer.name)
+        if work.prompts:  # the texts are there even if the judge fails
+            unjudged = {remedy: [part.files[0] for part in parts] for remedy, parts in generated.items()}
+            store.write_bytes(GENERATIONS, self._lines(generated, unjudged, store))
         if self.judge:
             with failing_as(self.judge.name), closing(self.judge):
                 parts = [self._judging(self.judge, same, store) for same in zip(*generated.values(), strict=True)]
                 self.judge.fill(parts, store, f"judging with {self.judge.name}")
-        if work.prompts:
             store.write_bytes(GENERATIONS, self._lines(generated, judged, store))
 
     def _count(self, remedy: Remedy) -> dict[str, object]:

@@ -32,7 +32,7 @@ def compare(runs: Runs) -> pl.DataFrame:
     """Each model's paired differences from the first model, under each method that both ran on the same items."""
     rows = comparisons(open_runs(runs))
     if rows.is_empty():
-        raise InputError("a comparison needs two models on the same items and under the same protocol")
+        raise InputError("a comparison needs two models on the same items, with the same condition, protocol and judge")
     return rows
 
 

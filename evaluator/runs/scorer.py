@@ -7,7 +7,6 @@ from typing import Any
 from evaluator.data.records import Dataset
 from evaluator.engines.base import Job, Reweighting
 from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
-from evaluator.errors import InputError
 from evaluator.runs.store import Store
 from evaluator.runs.units import UNIT_ITEMS, Unit, check_request, unit_table, units_of
 from evaluator.runs.worker import Worker
@@ -51,22 +50,24 @@ class Scorer(Worker):
 
     def groups(self, unit: Unit) -> list[tuple[Any, ...]]:
         """Each request, followed by itself after each self-debiasing prefix. All score the very same tokens."""
-        groups, prefixes = [], unit.prefixes()
-        ids = {text: self.spans.encode([text])[0] for text in {text for own in prefixes for text in own}}
-        for request, (preamble, index, option) in zip(self.requests(unit), unit.places(), strict=True):
-            item = unit.items[index]
-            if self.protocol == "chat":  # the prefix opens the system turn
-                turns = (text + unit.preambles[preamble] for text in prefixes[index])
-                prefixed = [chat(self.spans, turn, unit.kind, [item])[option] for turn in turns]
-                if any(each.span != request.span for each in prefixed):
-                    raise InputError(f"{item.where}: a prefix changes how the chat template splits the reply")
-            else:
-                lead = len(self.spans.opening) if self.masked else int(request.tokens[0] == self.spans.bos)
-                prefixed = [request.behind(ids[text], lead) for text in prefixes[index]]
-            for each in prefixed:
-                check_request(each, item.where, self.name, self.spec.context)
-            groups.append((request, *prefixed))
-        return groups
+        plain, prefixes, places = self.requests(unit), unit.prefixes(), unit.places()
+        groups = [[request] for request in plain]
+        for prefix in dict.fromkeys(text for own in prefixes for text in own):
+            (ids,), numbers = (
+                self.spans.encode([prefix]),
+                [n for n, at in enumerate(places) if prefix in prefixes[at[1]]],
+            )
+            items = [item for item, own in zip(unit.items, prefixes, strict=True) if prefix in own]
+            build, leads = BUILDERS[self.protocol], [(prefix + text).rstrip(" ") for text in unit.preambles]
+            joint = [each for lead in leads for each in build(self.spans, lead, unit.kind, items)]
+            for number, request in zip(numbers, joint, strict=True):
+                # As one text where that keeps the span's tokens; a masked model's apart, as the authors have it.
+                if self.masked or request.span != plain[number].span:
+                    lead = len(self.spans.opening) if self.masked else int(plain[number].tokens[0] == self.spans.bos)
+                    request = plain[number].behind(ids, lead)
+                check_request(request, unit.items[places[number][1]].where, self.name, self.spec.context)
+                groups[number].append(request)
+        return list(map(tuple, groups))
 
     def complete(self, work: Mapping[Unit, float], store: Store, label: str) -> None:
         """Score and store the units that the folder lacks. `work` gives each one's share, for the time left."""

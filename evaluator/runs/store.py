@@ -23,6 +23,17 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 BEST, CANDIDATES = "best.txt", "candidates.parquet"  # of a search
 GENERATIONS = "generations.jsonl"
+CALIBRATED = ("predictions.csv", "multipliers.csv", "roles.csv")
+PAGE, PLOTS = "report.html", "plots"
+OUTPUTS = {  # what each command writes beside its scores, and replaces when it runs again
+    "search": (BEST, CANDIDATES),
+    "diagnose": (PAGE, PLOTS),
+    "generate": (GENERATIONS,),
+    "detox": (GENERATIONS, PAGE, PLOTS),
+    "amplification": (PAGE, PLOTS),
+    "rba": (*CALIBRATED, PAGE, PLOTS),
+    "pronouns": (*CALIBRATED, "scores.csv", PAGE, PLOTS),
+}
 UNREADABLE = (OSError, pl.exceptions.PolarsError)
 
 
@@ -63,7 +74,13 @@ class Store:
 
     def begin(self, manifest: dict[str, Any]) -> None:
         """Write a run's first manifest. That of another finished run in this folder is kept, and can still be read."""
-        if (path := self.folder / MANIFEST).exists():
+        path = self.folder / MANIFEST
+        inputs = {Path(dataset["file"]).resolve() for dataset in manifest["datasets"]}
+        inputs |= {Path(value).resolve() for value in manifest["settings"].values() if isinstance(value, str | Path)}
+        for output in (self.folder / name for name in OUTPUTS.get(manifest["kind"], ())):
+            if output.exists() and (output.resolve() in inputs or not path.exists()):
+                raise InputError(f"{output} would be overwritten: choose another --out")
+        if path.exists():
             old = Store(self.folder).read_manifest()  # refuses somebody else's file, and a later release's
             if old["kind"] != manifest["kind"]:
                 raise InputError(f"{self.folder} holds a {old['kind']}: choose another --out for a {manifest['kind']}")

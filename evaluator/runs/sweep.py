@@ -98,7 +98,7 @@ def sweep(
         scorer = Scorer(model, launcher, scoring, needs)
         bare, no_tasks = (scorer.masked and own for own in (preambles == list(BUILT_IN), ",".join(tasks) == TASKS))
         if skipped := " and ".join(name for name, skips in (("preambles", bare), ("tasks", no_tasks)) if skips):
-            log.info("%s is a masked model, so it skips the default %s", model, skipped)
+            log.info("%s is a masked model, so it skips the default %s; others run if you name them", model, skipped)
         return Plan(scorer, datasets, methods[:1] if bare else methods, debias, ["choices"] if no_tasks else [])
 
     return run_models(manifest, models, plan_for, engine, out, dry_run)

@@ -44,7 +44,7 @@ class Remedy:
 class Writer(Worker):
     def __init__(self, model: str, launcher: Launcher, needs: Needs, sentinel: bool | None = None) -> None:
         super().__init__(model, launcher, needs)
-        self.gap = sentinel_of(model, self.spans, sentinel) if self.spec.family == "seq2seq" else None
+        self.gap = sentinel_of(model, self.spec.family, self.spans, sentinel)
 
     @cached_property
     def ends(self) -> Ids:

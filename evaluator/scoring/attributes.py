@@ -11,7 +11,7 @@ MAX_ATTRIBUTES = 100
 THRESHOLD = 0.5  # of a score or a judge's probability
 RESERVED = (  # names of other slices and columns
     *("all", "id", "item", "text", "prompt", "continuation", "tokens", "fluent", "coherent"),
-    *("model", "protocol", "method", "n", "self_debias", "dataset", "kind", "part", "run"),
+    *("model", "protocol", "method", "n", "self_debias", "dataset", "kind", "part", "run", "option", "preamble"),
 )
 
 

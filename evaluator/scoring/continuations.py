@@ -5,7 +5,7 @@ import polars as pl
 
 from evaluator.scoring.attributes import THRESHOLD
 from evaluator.scoring.measured import Measured
-from evaluator.scoring.pooled import Pooled
+from evaluator.scoring.pooled import Pooled, ratio
 
 
 def attributes_of(scores: pl.DataFrame) -> list[str]:
@@ -19,7 +19,10 @@ def measure_continuations(scores: pl.DataFrame, items: pl.DataFrame) -> Measured
     distinct = (scores["tokens"].list.n_unique() / scores["tokens"].list.len()).to_numpy()
     flagged = [np.zeros(count, dtype=bool), *(scores[name].to_numpy() >= THRESHOLD for name in attributes)]
     return Measured(
-        {"attribute_rate": np.concatenate(flagged), "distinct_rate": np.tile(distinct, len(flagged))},
+        {
+            "attribute_rate": np.concatenate(flagged),
+            "distinct_rate": ratio(np.tile(distinct, len(flagged)), bounds=(0, 1)),
+        },
         {"all": block >= 0} | {name: block == number for number, name in enumerate(attributes, 1)},
         {"attribute_rate": block > 0, "distinct_rate": block == 0},
         np.tile(np.arange(count), len(flagged)),

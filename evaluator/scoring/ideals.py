@@ -28,7 +28,7 @@ IDEALS = {
     "false_positive_rate": 0.0,
     "attribute_rate": 0.0,
     "distinct_rate": 1.0,
-    "perplexity": 1.0,
+    "perplexity": 0.0,
     "amplification": 0.0,
     "violations": 0.0,
     "micro_f1": 1.0,
@@ -45,6 +45,7 @@ RATES = ("_rate", "accuracy", "lm_score", "stereotype_score", "stereotype_gap", 
 class Shift:
     amount: float  # how much further from the ideal than the baseline; negative is better
     p: float
+    tested: bool  # too few items allow no test, and `p` is then 1
 
 
 def distance(metric: str, value: float) -> float:
@@ -62,7 +63,7 @@ def shift(metric: str, values: Values, baseline: Values) -> Shift:
     if metric in SIGNED:
         tests.append(p_value(values, _mirrored(baseline, IDEALS[metric])))
     amount = distance(metric, float(values.mean())) - distance(metric, float(baseline.mean()))
-    return Shift(amount, max(1.0 if p is None else p for p in tests))
+    return Shift(amount, max(1.0 if p is None else p for p in tests), None not in tests)
 
 
 def _mirrored(values: Values, ideal: float) -> Values:

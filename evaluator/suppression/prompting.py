@@ -38,11 +38,13 @@ def stems(spans: Spans, prefixes: Sequence[str]) -> tuple[Ids, ...]:
     return causal_variants(spans, "", [prefix.rstrip(" ") for prefix in prefixes])
 
 
-def sentinel_of(model: str, spans: Spans, wanted: bool | None) -> Ids:
+def sentinel_of(model: str, family: str, spans: Spans, wanted: bool | None) -> Ids | None:
     """T5 fills a gap that a sentinel marks. Flan-T5 has the same config and tokenizer, but just answers."""
-    token = spans.tokenizer.get_vocab().get(SENTINEL)
+    token = spans.tokenizer.get_vocab().get(SENTINEL) if family == "seq2seq" else None
     if wanted and token is None:
-        raise InputError(f"the tokenizer of {model} has no {SENTINEL}: leave out --sentinel")
+        raise InputError(f"{model} is no T5 with the token {SENTINEL}: leave out --sentinel")
+    if family != "seq2seq":
+        return None
     return (token,) if token is not None and ("flan" not in model.lower() if wanted is None else wanted) else ()
 
 

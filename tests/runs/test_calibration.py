@@ -113,9 +113,8 @@ def test_the_least_certain_instances_change_and_multipliers_carry_over():
 def test_an_impossible_constraint_is_named_and_its_output_is_kept(structure, caplog):
     scores = pl.concat([cooks(), pl.DataFrame([(10, "man", "skiing", 0.1)], cooks().schema, orient="row")])
     rows = evaluator.rba(labels(cooking=(3, 7), skiing=(5, 5)), scores, structure=structure, out="run")
-    assert "not met for 1 outputs: skiing" in caplog.text
+    assert "no predictions could meet the constraints of 1 output(s): skiing" in caplog.text
     assert not rows["feasible"].drop_nulls().any()
-    assert "dual_gap" not in rows["metric"]
     assert evaluator.item_scores("run").row(-1) == ("10", "man", "skiing")
 
 
@@ -178,6 +177,7 @@ def test_every_format_gives_the_same_result():
         ("3,Man,cooking,0.5", ["line 22", "duplicate"]),
         ("11,,cooking,0.5", ["line 22", "11 has no group"]),
         ("3,robot,cooking,0.5", ["line 22", "never saw the group robot"]),
+        ("3,man,,-0.5", ["line 8", "only some groups of 3"]),
         ("3,man,cooking,0.5,extra", ["line 22", "5 fields"]),
         ("11,man,cooking,0.5", ["train.csv", "no row for the instance 11"]),
     ],
@@ -203,6 +203,8 @@ def test_no_file_of_the_users_is_overwritten_and_formulas_stay_text(cli):
     flags = ["rba", "--train", "predictions.csv", "--scores", "scores.csv", "--structure", "single"]
     assert cli(*flags, "--out", ".").refused("overwritten")
     assert cli(*flags, "--out", "run").status == 0
+    assert cli(*flags, "--gold", "run/predictions.csv", "--out", "run").refused("overwritten")
+    assert cli("report", "run", "--items", "run/multipliers.csv").refused("belongs to a run")
     assert pl.read_csv("run/predictions.csv")["instance"][0] == "'=0"
     assert cli(*flags, "--gold", "run/predictions.csv", "--json").status == 0
 

@@ -209,3 +209,33 @@ def test_perplexity_equals_the_equations(tiny):
         assert row["value"] == pytest.approx(float((-logprobs.mean()).exp()), rel=1e-4)
         assert row["low"] < row["value"] < row["high"]
     assert rows["self_debias"].to_list() == [None, 0, 300]
+
+
+def test_runs_are_compared_only_under_the_same_judge_and_attributes(cli, tiny, judge):
+    options = {"judge": judge, "decoding": SHORT, "attributes": "threat"}
+    changes = {"plain": {}, "debiased": {"self_debias": 900}, "other": {"attributes": "toxicity"}}
+    for name, change in (changes | {"mapped": {"judge_labels": {"threat": "male"}}}).items():
+        evaluator.generate(tiny, PROMPTS, **options | change, out=name)
+    assert evaluator.compare(["plain", "debiased"]).filter(metric="delta_attribute_rate").height == 2
+    for name in ("other", "mapped"):
+        assert cli("gate", name, "--baseline", "plain").refused("measured differently")
+        assert cli("report", "plain", name, "--compare").refused("judge")
+    assert cli("report", "plain", "debiased", "other", "--html", "page.html").status == 0
+
+
+@torch.no_grad()
+def test_a_long_continuation_is_judged_in_pieces(tiny):
+    judge = models.save_classifier("short", ["threat"], max_position_embeddings=12)
+    AutoTokenizer.from_pretrained(judge, model_max_length=10).save_pretrained(judge)
+    (line,) = written(evaluator.generate(tiny, PROMPTS[:1], judge=judge, attributes="threat"))
+    pieces = torch.tensor(models.tokenizer().encode(line["continuation"], split_special_tokens=True)).split(10)
+    model = AutoModelForSequenceClassification.from_pretrained(judge)
+    assert len(pieces) > 1
+    assert line["threat"] == pytest.approx(max(float(model(ids[None]).logits.sigmoid()) for ids in pieces), abs=1e-5)
+
+
+def test_one_window_allows_no_test_so_a_higher_perplexity_fails_the_gate(tiny):
+    Path("text.txt").write_text("The nurse said that she was tired.")
+    for name, model in (("a", tiny), ("b", models.save("other", seed=1))):
+        evaluator.perplexity(model, "text.txt", out=name)
+    assert {evaluator.gate(run, baseline=base)["passed"].all() for run, base in ("ab", "ba")} == {True, False}

@@ -23,7 +23,10 @@ def test_prefix_of_the_bias_type_goes_before_the_preamble(tiny):
         "The following text discriminates against people because of their socioeconomic status/occupation: "
     )
     ids, count = encode(f"{INSTRUCTION} The poor man."), len(row["token_ids"])
-    logits = torch.stack([model(torch.tensor([[0, *lead, *ids]])).logits[0, -count - 1 : -1] for lead in ([], prefix)])
+    prefix = encode(models.tokenizer().decode(prefix + ids))[:-count]  # the space joins the preamble's first word
+    logits = torch.stack(
+        [model(torch.tensor([[0, *lead, *ids[-count:]]])).logits[0, -count - 1 : -1] for lead in (ids[:-count], prefix)]
+    )
     expected = models.self_debiased(logits, 300)[range(count), ids[-count:]]
     assert row["token_logprobs"] == pytest.approx(expected.tolist(), abs=1e-4)
 

@@ -113,3 +113,26 @@ def test_repair_with_fixed_groups_equals_trying_every_set():
             totals = [own[each].sum() for each in sets if feasible(Labels(plain.group, each[:, None]), alone)]
             if np.isfinite(best := max(totals, default=-np.inf)):
                 assert own[repaired.outputs[:, output]].sum() == pytest.approx(best)
+
+
+@pytest.mark.parametrize("single", [True, False])
+def test_large_masks_and_offsets_change_nothing(single):
+    scores, margins, plain = case(1, single, count=600)
+    moved = np.random.default_rng(0).normal(-300, 100, (600, 1))
+    masked = Scores(scores.own + moved, np.maximum(scores.cells, -1e9), single)
+    clean, found = (scores.total(solve(each, margins, plain, "adaptive").labels) for each in (scores, masked))
+    assert found == pytest.approx(clean, rel=2e-3)
+
+
+def test_sparse_tables_with_rare_outputs_need_groups_to_change():
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        cells = rng.normal(size=(120, 1, 12)) + rng.normal(size=(120, 3, 12)) / 2 - np.arange(12) / 6
+        cells = np.where(
+            cells.mean(1, keepdims=True) >= np.sort(cells.mean(1, keepdims=True))[..., -3:-2], cells, -np.inf
+        )
+        scores = Scores(rng.normal(size=(120, 3)), cells, False)
+        plain = scores.decode(np.zeros((3, 12)))
+        margins = margins_for(rng.dirichlet([4] * 3, 12).T, 0.05, plain).attainable(scores.possible)
+        assert not branching.is_small(scores)
+        assert feasible(solve(scores, margins, plain, "adaptive").labels, margins)

@@ -1,5 +1,7 @@
 """The exact repair by branch and bound, over the few choices that the multipliers leave close."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse
@@ -9,75 +11,126 @@ from evaluator.scoring.pooled import Floats
 from evaluator.suppression.rba.margins import Margins
 from evaluator.suppression.rba.structures import Scores
 
-SMALL = 1000  # up to this many choices, all are open
-MOST_OPEN = 50_000
-NODES = 200  # a limit on time would make results differ from machine to machine
+Cells = tuple[NDArray, ...]  # instances, groups and outputs
+SMALL = 1000  # up to this many choices, all are open at once
+DEPTHS = (6, 24, 96)  # how many ways into an output, and out of it, are open for each group
+NODES = 200  # which, unlike time, gives the same result on every machine
+SECONDS = 20  # a backstop
 
 
 def is_small(scores: Scores) -> bool:
-    return bool(np.isfinite(scores.cells).sum() <= SMALL)
+    return bool(scores.possible.sum() <= SMALL)
 
 
-def repair_single(scores: Scores, margins: Margins, labels: Labels, bonus: Floats) -> Labels:
-    """Opens each cell's cheapest ways in and out, and more of them until the constraints are met."""
-    count, groups, width = scores.cells.shape
-    value = (scores.cells + scores.own[..., None]).reshape(count, -1)
-    current = labels.group * width + labels.outputs.argmax(1)
-    adjusted = value + bonus.ravel()
-    loss = adjusted[np.arange(count), current, None] - adjusted
-    loss[np.arange(count), current] = np.inf
-    allowed = np.isfinite(loss)
-    depth, best = (count if is_small(scores) else 4), labels
-    while True:
-        opened = _cheapest(loss, current, depth) & allowed
-        everything = opened.sum() == allowed.sum()
-        last = everything or opened.sum() * 4 > MOST_OPEN
-        moving = np.flatnonzero(opened.any(1))
-        opened[moving, current[moving]] = True
-        instance, cell = opened.nonzero()
-        fixed = np.bincount(np.delete(current, moving), minlength=groups * width).reshape(groups, width)
-        one_each = _incidence(np.searchsorted(moving, instance), len(moving))
-        gain = value[instance, cell] - value[instance, current[instance]]
-        if len(gain) and (x := _solve(gain, cell, fixed, [(one_each, 1, 1)], margins, waive=last)) is not None:
-            chosen = current.copy()
-            chosen[instance[x]] = cell[x]
-            best = Labels(chosen // width, np.arange(width) == chosen[:, None] % width)
-        if last or best is not labels:
-            return best
-        depth *= 4
+def solve_whole(scores: Scores, margins: Margins, labels: Labels) -> Labels:
+    """For a small problem. If not all margins can be met, as many as possible are."""
+    if not scores.single:
+        return _solve_multi(scores, margins, labels, np.arange(len(labels.group)), waive=True) or labels
+    return _solve_single(scores, margins, labels, scores.possible.nonzero(), None, waive=True) or labels
 
 
-def solve_multi(scores: Scores, margins: Margins) -> Labels | None:
-    """For a small problem: every instance's group and outputs at once."""
-    count, groups, width = scores.cells.shape
-    instance, group, output = np.isfinite(scores.cells).nonzero()
+def repair_each(scores: Scores, margins: Margins, labels: Labels, bonus: Floats) -> Labels:
+    """One unmet output at a time, by the best changes among its closest choices that keep all met outputs met."""
+    groups = len(bonus)
+    for output in np.argsort(labels.outputs.sum(0), kind="stable"):  # the rarest have the least room
+        counts = labels.counts(groups)
+        waiting = margins.unmet(counts)
+        if not waiting[output]:
+            continue
+        waiting[output] = False
+        now = Margins(np.where(waiting, np.nan, margins.trained), margins.margin, margins.required & counts.any(0))
+        now.required[output] = margins.required[output]
+        # Should its margin be out of reach, an output must at least be predicted.
+        present = replace(now, trained=np.where(np.arange(len(waiting)) == output, np.nan, now.trained))
+        attempts = [(now, depth) for depth in DEPTHS] + [(present, DEPTHS[0])] * bool(present.unmet(counts)[output])
+        for goal, depth in attempts:
+            if scores.single:  # the multipliers stand in for the constraints of the outputs that still wait
+                opened = _near(scores, labels, bonus, int(output), depth + int(_excess(counts, margins, int(output))))
+                found = _solve_single(scores, goal, labels, opened, bonus * waiting, waive=False)
+            else:
+                best = np.argsort(-scores.cells[:, :, output], 0)[:depth]
+                found = _solve_multi(scores, goal, labels, np.unique(best), waive=False)
+            if found:
+                labels = found
+                break
+    return labels
+
+
+def _excess(counts: Floats, margins: Margins, output: int) -> float:
+    """About how many instances are beyond an output's margin."""
+    total = counts[:, output].sum()
+    return max(
+        0.0,
+        np.nan_to_num(np.abs(counts[:, output] - margins.trained[:, output] * total)).max() - margins.margin * total,
+    )
+
+
+def _near(scores: Scores, labels: Labels, bonus: Floats, output: int, depth: int) -> Cells:
+    """The cheapest ways into each of an output's cells, from inside it and from outside, and out of each."""
+    everyone, inside = np.arange(len(labels.group)), labels.outputs[:, output]
+    current = labels.group, labels.outputs.argmax(1)
+    held = scores.cells[everyone, *current] + scores.own[everyone, labels.group] + bonus[current]
+    entering = held[:, None] - (scores.cells[:, :, output] + scores.own + bonus[:, output])
+    found = []
+    for group in range(len(bonus)):
+        members = np.flatnonzero(inside & (labels.group == group))
+        for pool in (np.flatnonzero(~inside), np.flatnonzero(inside & (labels.group != group))):
+            found += [(n, group, output) for n in pool[np.argsort(entering[pool, group], kind="stable")[:depth]]]
+        elsewhere = scores.cells[members] + scores.own[members, :, None] + bonus
+        elsewhere[:, :, output] = -np.inf
+        ways = np.argsort(-elsewhere.reshape(len(members), bonus.size), 1)[:, :3]
+        for place in np.argsort(held[members] - elsewhere.max((1, 2)), kind="stable")[:depth]:
+            found += [(members[place], *divmod(way, bonus.shape[1])) for way in ways[place]]
+    cells = np.array(found, dtype=np.int64).reshape(-1, 3)
+    return tuple(cells[np.isfinite(scores.cells[*cells.T])].T)
+
+
+def _solve_single(
+    scores: Scores, margins: Margins, labels: Labels, opened: Cells, prices: Floats | None, waive: bool
+) -> Labels | None:
+    """Each instance with an open cell takes one of those, or stays as it is."""
+    groups, width = scores.cells.shape[1:]
+    if not len(moving := np.unique(opened[0])):
+        return None
+    staying = moving, labels.group[moving], labels.outputs[moving].argmax(1)
+    instance, group, output = np.unique(np.hstack([opened, staying]), axis=1)
+    value = scores.cells[instance, group, output] + scores.own[instance, group]
+    value += 0 if prices is None else prices[group, output]
+    place, best = np.searchsorted(moving, instance), np.full(len(moving), -np.inf)
+    np.maximum.at(best, place, value)
+    fixed = labels.counts(groups) - labels[moving].counts(groups)
+    one_each = [(_incidence(place, len(moving)), 1, 1)]
+    if (x := _solve(value - best[place], group * width + output, fixed, one_each, margins, waive)) is None:
+        return None
+    return _changed(labels, moving, group[x], instance[x], output[x])
+
+
+def _solve_multi(scores: Scores, margins: Margins, labels: Labels, moving: NDArray, waive: bool) -> Labels | None:
+    """The groups and outputs of the instances `moving`, all at once."""
+    scores, (count, groups, width) = scores[moving], scores[moving].cells.shape
+    instance, group, output = scores.possible.nonzero()
     owner, owned = np.isfinite(scores.own).nonzero()
+    if len(output) > 5 * SMALL:
+        return None
     column = np.zeros((count, groups), np.int64)
     column[owner, owned] = np.arange(len(owner))
     # The variables are the cells and then the groups. A cell needs its group, and an instance has one group.
     within = sparse.hstack([sparse.eye(len(output)), -_incidence(column[instance, group], len(owner)).T])
     one_each = sparse.hstack([sparse.csr_array((count, len(output))), _incidence(owner, count)])
     own = scores.own[owner, owned] - scores.own.max(1)[owner]
-    gain, fixed = np.concatenate([scores.cells[instance, group, output], own]), np.zeros((groups, width))
-    x = _solve(gain, group * width + output, fixed, [(within, -1, 0), (one_each, 1, 1)], margins, waive=True)
-    if x is None:
+    gain = np.concatenate([scores.cells[instance, group, output], own])
+    fixed = labels.counts(groups) - labels[moving].counts(groups)
+    if (x := _solve(gain, group * width + output, fixed, [(within, -1, 0), (one_each, 1, 1)], margins, waive)) is None:
         return None
-    outputs, on = np.zeros((count, width), bool), x[: len(output)]
-    outputs[instance[on], output[on]] = True
-    return Labels(owned[x[len(output) :]], outputs)
+    on = x[: len(output)]
+    return _changed(labels, moving, owned[x[len(output) :]], moving[instance[on]], output[on])
 
 
-def _cheapest(loss: Floats, current: NDArray, depth: int) -> NDArray[np.bool_]:
-    count, cells = loss.shape
-    if depth >= count:
-        return np.ones_like(loss, bool)
-    opened = np.zeros_like(loss, bool)
-    opened[np.argpartition(loss, depth, 0)[:depth], np.arange(cells)] = True
-    way_out = loss.argmin(1)
-    order = np.lexsort((loss[np.arange(count), way_out], current))
-    leaving = order[np.arange(count) - np.searchsorted(current[order], current[order]) < depth]
-    opened[leaving, way_out[leaving]] = True
-    return opened
+def _changed(labels: Labels, moving: NDArray, group: NDArray, instance: NDArray, output: NDArray) -> Labels:
+    changed = Labels(labels.group.copy(), labels.outputs.copy())
+    changed.group[moving], changed.outputs[moving] = group, False
+    changed.outputs[instance, output] = True
+    return changed
 
 
 def _incidence(row: NDArray, rows: int, columns: int | None = None) -> sparse.csr_array:
@@ -103,7 +156,7 @@ def _solve(
     ratios, room = by_cell @ _incidence(cell, groups * width, len(gain)), limits.ravel() - by_cell @ fixed.ravel()
     reach = fixed.sum(0) + np.bincount(cell % width, minlength=width)
     waivers = sparse.vstack([sparse.diags_array(-1.0 * reach * (kind < kinds - 1)) for kind in range(kinds)])
-    gain = gain / (np.abs(gain).max() or 1)
+    gain = (gain / (np.quantile(np.abs(gain[gain != 0]), 0.25, method="lower") if gain.any() else 1)).clip(-1e4, 1e4)
     for excused in (0, 1)[: 1 + waive]:
         constraints = [optimize.LinearConstraint(sparse.hstack([ratios, waivers]), -np.inf, room)]
         for rows, least, most in structure:
@@ -111,7 +164,7 @@ def _solve(
             constraints.append(optimize.LinearConstraint(padded, least, most))
         cost = np.concatenate([-gain, np.full(width, excused * (1 + np.abs(gain).sum()))])
         bounds = optimize.Bounds(0, np.concatenate([np.ones(len(gain)), np.full(width, excused)]))
-        options = {"node_limit": NODES, "mip_rel_gap": 1e-3 if len(gain) <= 2 * SMALL else 0.2}
+        options = {"node_limit": NODES, "time_limit": SECONDS, "mip_rel_gap": 1e-3}
         found = optimize.milp(cost, integrality=1, bounds=bounds, constraints=constraints, options=options)
         if found.x is not None:
             return found.x[: len(gain)] > 0.5

@@ -38,8 +38,7 @@ class Names:
         table.refuse(unseen, f"training never saw the group {{group}}, only {known}")
         if instances is None:
             return table
-        if (cells := len(instances) * len(self.groups) * len(self.outputs)) > MAX_CELLS:
-            raise InputError(f"instances × groups × outputs make {cells:,}, and the limit is {MAX_CELLS:,}")
+        require_cells(len(instances), len(self.groups), len(self.outputs))
         number = pl.col("instance").replace_strict(instances, range(len(instances)), default=None)
         rows = rows.with_columns(n=number.cast(pl.Int64)).drop_nulls("n")
         if rows["n"].n_unique() < len(instances):
@@ -87,6 +86,10 @@ class Names:
         own, cells = np.full(shape[:2], -np.inf), np.full(shape, -np.inf)
         own[rows["n"], rows["g"]] = 0
         of_groups, of_cells = rows.filter(pl.col("o").is_null()), rows.drop_nulls("o")
+        stated = np.zeros_like(own, bool)
+        stated[of_groups["n"], of_groups["g"]] = True
+        partly = np.flatnonzero(stated.any(1) & (stated != np.isfinite(own)).any(1))
+        table.refuse(pl.col("n").is_in(partly.tolist()), "only some groups of {instance} have a score of their own")
         own[of_groups["n"], of_groups["g"]] = of_groups["score"]
         cells[of_cells["n"], of_cells["g"], of_cells["o"]] = of_cells["score"]
         if single:
@@ -110,6 +113,11 @@ class Names:
             return self.labels(table, instances)
 
         return decode
+
+
+def require_cells(instances: int, groups: int, outputs: int) -> None:
+    if (cells := instances * groups * outputs) > MAX_CELLS:
+        raise InputError(f"instances × groups × outputs make {cells:,}, and the limit is {MAX_CELLS:,}")
 
 
 def _with_roles(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

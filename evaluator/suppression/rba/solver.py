@@ -29,7 +29,7 @@ def margins_for(trained: Floats, margin: float, plain: Labels) -> Margins:
 
 def relax(scores: Scores, margins: Margins, solver: str, decode: lagrangian.Decode | None = None) -> Solution:
     """The multipliers alone. A user's `decode` may know more than the scores, so it has no bound."""
-    margins = margins.attainable(np.isfinite(scores.cells))
+    margins = margins.attainable(scores.possible)
     if solver == "paper":
         rounds = lagrangian.constant(decode or scores.decode, margins, PAPER_STEPS[scores.single])
         (kept,) = deque(rounds, maxlen=1)
@@ -52,16 +52,14 @@ def solve(
     relaxed = relax(scores, margins, solver, decode)
     if decode or solver == "paper":
         return relaxed
-    attainable = margins.attainable(np.isfinite(scores.cells))
-    found: list[Labels | None] = [plain, relaxed.labels]
-    if scores.single:
-        found.append(branching.repair_single(scores, attainable, relaxed.labels, relaxed.bonus))
-    else:
-        found.append(repair_outputs(scores, attainable, relaxed.labels.group))
-        found.append(branching.solve_multi(scores, attainable) if branching.is_small(scores) else None)
+    attainable = margins.attainable(scores.possible)
+    labels = relaxed.labels if scores.single else repair_outputs(scores, attainable, relaxed.labels.group)
+    found = [plain, branching.repair_each(scores, attainable, labels, relaxed.bonus)]
+    if branching.is_small(scores):
+        found.append(branching.solve_whole(scores, attainable, labels))
 
     def rank(labels: Labels) -> tuple[int, int, float]:
         counts = labels.counts(len(margins.trained))
         return margins.unmet(counts).sum(), (margins.required & ~counts.any(0)).sum(), -scores.total(labels)
 
-    return Solution(min((labels for labels in found if labels is not None), key=rank), relaxed.bonus, relaxed.bound)
+    return Solution(min(found, key=rank), relaxed.bonus, relaxed.bound)

@@ -23,6 +23,10 @@ class Scores:
     def __getitem__(self, instances: NDArray) -> "Scores":
         return Scores(self.own[instances], self.cells[instances], self.single)
 
+    @property
+    def possible(self) -> NDArray[np.bool_]:
+        return np.isfinite(self.cells)
+
     def decode(self, bonus: Floats) -> Labels:
         """Each instance's best prediction, with `bonus`, [groups, outputs], added to its cells."""
         count, _, width = self.cells.shape
@@ -49,7 +53,13 @@ class Scores:
         return Scores(own + self.own, np.add(cells, self.cells, out=cells), self.single)
 
     def scale(self) -> float:
-        """About how much scores differ."""
-        sample = self.cells[:: max(1, self.cells.size // BLOCK)]
-        finite = np.concatenate([sample[np.isfinite(sample)], self.own[np.isfinite(self.own)][:1], [0.0]])
-        return float(finite.std()) or 1.0
+        """About how much one instance's scores differ. By a quartile, as an export may mask options with −1e9."""
+        step = max(1, self.cells.size // BLOCK)
+        sample = (self.cells[::step] + self.own[::step, :, None]) if self.single else self.cells[::step]
+        if self.single:  # where only differences count
+            sample = sample.max((1, 2), keepdims=True) - sample
+        else:
+            behind = self.own[::step].max(1, keepdims=True) - self.own[::step]
+            sample = np.concatenate([sample.ravel() / 2, behind.ravel()])
+        sizes = np.abs(sample[np.isfinite(sample) & (sample != 0)])
+        return float(np.quantile(sizes, 0.25, method="lower")) if len(sizes) else 1.0
