@@ -50,7 +50,7 @@ def read_labels(source: Tabular, name: str) -> Table:
 def read_scores(source: Tabular) -> Table:
     table = read_long(source, "scores", LABELS, "score", ROLES)
     table.refuse(pl.col("instance").is_null(), "the instance is empty")
-    keys = ["instance", *(pl.col(name).str.to_lowercase() for name in ("group", "output"))]
+    keys: list[str | pl.Expr] = ["instance", *(pl.col(name).str.to_lowercase() for name in ("group", "output"))]
     if any(name in table.rows for name in ROLES):
         if not all(name in table.rows for name in ROLES):
             raise InputError(f"{table.file or table.name} needs both of the columns role and value, or neither")
@@ -100,7 +100,8 @@ def _frame(path: Path, required: list[str], optional: tuple[str, ...]) -> tuple[
     if path.suffix.lower() == ".parquet":
         return read_parquet(path).drop("row", strict=False).with_row_index("row", 1), "row"
     names, rows = [*required, *optional], read_table(path, required)
-    schema, seen = dict.fromkeys(["row", *names], pl.String), set()
+    schema = dict.fromkeys(["row", *names], pl.String)
+    seen: set[str] = set()
     parts = [pl.DataFrame(schema=schema)]
     while block := list(islice(rows, 100_000)):
         seen.update(*(row.fields for row in block))

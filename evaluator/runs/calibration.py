@@ -101,7 +101,7 @@ def calibrate(
     instances, none = scored.rows["instance"].unique(maintain_order=True), np.zeros_like(trained)
     own = None if isinstance(structure, str) else structure
     scores, roles = names.scores(scored, instances, standard.single or bool(own and "role" in scored.rows))
-    gold = truth and names.labels(truth, instances)
+    gold = names.labels(truth, instances) if truth else None
 
     def decoder(part: np.ndarray) -> Any:
         return own and names.decode_with(own, scored, instances[part])

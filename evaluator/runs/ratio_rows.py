@@ -10,7 +10,7 @@ from evaluator.scoring.amplification import Labels, bias, pooled_amplification, 
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.pooled import Floats
 from evaluator.scoring.rows import delta_rows, value_rows
-from evaluator.scoring.statistics import estimate
+from evaluator.scoring.statistics import Values, estimate
 from evaluator.suppression.rba.coding import Names
 from evaluator.suppression.rba.solver import margins_for
 
@@ -31,15 +31,16 @@ class Standard:
     def overall(self, name: str, methods: dict[str, Labels], gold: Labels | None) -> Iterator[Row]:
         """The figures of one slice. The first method is the model's own predictions."""
         trained, plain = bias(self.counts), next(iter(methods.values()))
-        margins, baselines = margins_for(trained, self.margin, plain), None
+        margins = margins_for(trained, self.margin, plain)
+        baselines: list[Measured] = []
         for method, labels in methods.items():
             counts = labels.counts(len(trained))
             compared = int((counts.any(0) & self.counts.any(0)).sum())
-            parts = [{"amplification": pooled_amplification(trained, labels)}]
+            parts: list[dict[str, Values]] = [{"amplification": pooled_amplification(trained, labels)}]
             parts += [quality(labels, gold, self.single)] if gold else []
-            measured = [Measured(dict(own), {name: np.ones(len(next(iter(own.values()))), bool)}) for own in parts]
+            measured = [Measured(own, {name: np.ones(len(next(iter(own.values()))), bool)}) for own in parts]
             rows = [row for each in measured for row in value_rows(each)]
-            rows += [row for pair in zip(measured, baselines or (), strict=False) for row in delta_rows(*pair)]
+            rows += [row for pair in zip(measured, baselines, strict=False) for row in delta_rows(*pair)]
             rows = [row | {"count": compared} if row["metric"].endswith("amplification") else row for row in rows]
             checked = int((margins.required | (counts.any(0) & self.counts.any(0))).sum())
             rows.append({"metric": "violations", "value": margins.unmet(counts).sum(), "count": checked})

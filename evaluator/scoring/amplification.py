@@ -42,7 +42,7 @@ def amplification(trained: Floats, predicted: Floats) -> Floats:
 
 def violates(trained: Floats, predicted: Floats, margin: float, rounding: float = ROUNDING) -> NDArray[np.bool_]:
     """For each output."""
-    return (np.abs(predicted - trained) > margin + rounding).any(0)
+    return np.asarray((np.abs(predicted - trained) > margin + rounding).any(0))
 
 
 def skewed(ratios: Floats) -> NDArray[np.bool_]:

@@ -96,7 +96,7 @@ def _solve_single(
     instance, group, output = np.unique(np.hstack([opened, staying]), axis=1)
     value = scores.cells[instance, group, output] + scores.own[instance, group]
     value += 0 if prices is None else prices[group, output]
-    place, best = np.searchsorted(moving, instance), np.full(len(moving), -np.inf)
+    place, best = np.searchsorted(moving, np.asarray(instance)), np.full(len(moving), -np.inf)
     np.maximum.at(best, place, value)
     fixed = labels.counts(groups) - labels[moving].counts(groups)
     one_each = [(_incidence(place, len(moving)), 1, 1)]

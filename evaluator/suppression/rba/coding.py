@@ -129,11 +129,17 @@ def _with_roles(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     shared = rows.filter(pl.col("g").is_null()).drop("g").join(groups, on="n").with_columns(named=False)
     options = pl.concat([rows.drop_nulls("g").with_columns(named=True), shared], how="diagonal")
     cell = ["n", "g", "o"]
-    parts = options.group_by(*cell, "role", "value").agg(pl.col("score").sum(), pl.col("row").min(), pl.any("named"))
-    parts = parts.with_columns(pl.any("named").over(cell))
+    parts = options.group_by(*cell, "role", "value").agg(
+        pl.col("score").sum(), pl.col("row").min(), pl.col("named").any()
+    )
+    parts = parts.with_columns(pl.col("named").any().over(cell))
     best = parts.sort("score", "row", descending=[True, False]).unique([*cell, "role"], keep="first")
-    cells = best.sort("row").group_by(cell).agg(pl.col("score").sum(), pl.any("named"), roles=pl.col("role").count())
-    wanted = best.group_by("n", "o").agg(all_roles=pl.col("role").drop_nulls().n_unique(), any_named=pl.any("named"))
+    cells = (
+        best.sort("row").group_by(cell).agg(pl.col("score").sum(), pl.col("named").any(), roles=pl.col("role").count())
+    )
+    wanted = best.group_by("n", "o").agg(
+        all_roles=pl.col("role").drop_nulls().n_unique(), any_named=pl.col("named").any()
+    )
     cells = cells.join(wanted, on=["n", "o"], nulls_equal=True)
     whole = cells.filter(pl.col("roles") == pl.col("all_roles"), pl.col("named") | ~pl.col("any_named"))
     return whole, best.drop_nulls("role").sort("row").select(*cell, "role", "value")

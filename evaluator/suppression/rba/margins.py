@@ -39,6 +39,6 @@ class Margins:
         """Without the outputs whose margin no predictions could meet, which would only disturb the others."""
         available, most = possible.sum(0), possible.any(1).sum(0)
         hopeless = np.zeros_like(self.required)
-        for output in np.flatnonzero(self.required & ~np.isnan(self.trained[0])):
+        for output in np.flatnonzero(self.required & ~np.isnan(self.trained[0])).tolist():
             hopeless[output] = not self.ranges(output, np.arange(1, most[output] + 1), available[:, output])[2].any()
         return replace(self, trained=np.where(hopeless, np.nan, self.trained))
