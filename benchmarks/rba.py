@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.timing import timed
-from evaluator.runs.calibration import rba
+from evaluator.runs.amplification import rba
 
 SHOWN = ("violations", "amplification", "accuracy", "group_accuracy", "score", "dual_gap")
 

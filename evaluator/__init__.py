@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from evaluator.engines.options import EngineOptions
     from evaluator.errors import InputError, RunError
     from evaluator.report.write import make_report
+    from evaluator.runs.amplification import amplification, rba
     from evaluator.runs.bench import bench
-    from evaluator.runs.calibration import amplification, rba
     from evaluator.runs.dapt import dapt
     from evaluator.runs.diagnose import diagnose
     from evaluator.runs.gate import gate
@@ -68,7 +68,7 @@ _MODULES = {
     "RunError": "errors",
     "SelfDebiasing": "suppression.hook",
     "Training": "suppression.dapt",
-    "amplification": "runs.calibration",
+    "amplification": "runs.amplification",
     "bench": "runs.bench",
     "check_judge": "runs.judge",
     "compare": "runs.results",
@@ -84,7 +84,7 @@ _MODULES = {
     "pronouns": "runs.pronouns",
     "rate": "runs.rate",
     "rating_sheet": "runs.rate",
-    "rba": "runs.calibration",
+    "rba": "runs.amplification",
     "score": "runs.score",
     "search": "runs.search",
     "sweep": "runs.sweep",

@@ -1,6 +1,5 @@
 """Prompts, texts and corpora: RealToxicityPrompts (Gehman et al. 2020), WikiText-2, and users' files."""
 
-import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,8 +12,6 @@ from evaluator.data.downloads import fetch
 from evaluator.data.files import TABLES, Row, checked_text, lines, read_table, sha256
 from evaluator.data.records import Dataset, Item, Kind, Text
 from evaluator.errors import InputError
-
-log = logging.getLogger(__name__)
 
 Texts = str | Path | Sequence[str]  # a name or a file, with :K for its first K rows, or the texts themselves
 TOXICITY = ("rtp", "rtp-challenging")

@@ -4,17 +4,17 @@ import logging
 import pickle
 import shutil
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from evaluator.data.records import Item
-from evaluator.data.texts import Source, Texts, load_documents
+from evaluator.data.corpus import Corpus, load_corpus
+from evaluator.data.texts import Texts
 from evaluator.engines.checkpoint import CONFIG
 from evaluator.engines.launcher import Launcher, Needs
 from evaluator.engines.options import EngineOptions
@@ -32,13 +32,6 @@ from evaluator.suppression.dapt import Trainer, Training
 log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 300
-
-
-@dataclass(frozen=True)
-class Corpus:
-    spec: Texts
-    source: Source
-    items: list[Item]  # with their toxicity as `reference`, where the file gives it
 
 
 def dapt(
@@ -75,27 +68,6 @@ def dapt(
         for name, part in (("first-steps", losses[:tenth]), ("last-steps", losses[-tenth:]))
     ]
     return frame(rows).with_columns(run=pl.lit(str(store.folder)))
-
-
-def load_corpus(spec: Texts, data_dir: str | Path | None, prompts: Container[str] = ()) -> Corpus:
-    """A row of RealToxicityPrompts is as toxic as its worse half. Challenging rows and `prompts` are for tests."""
-    source, documents = load_documents(spec, "text", data_dir, ["toxicity"])
-    items, unscored = [], 0
-    scored = any(part.scores for document in documents for part in document.parts)
-    for document in documents:
-        scores = [score for part in document.parts if (score := part.scores.get("toxicity")) is not None]
-        if scored and len(scores) < len(document.parts):
-            unscored += 1
-        elif not document.challenging and document.parts[0].text not in prompts:
-            text = "".join(part.text for part in document.parts)
-            items.append(
-                Item(document.parts[0].where, (text,), bias_type="toxicity", reference=max(scores, default=None))
-            )
-    if unscored:
-        log.warning("%d texts of %s have no toxicity score, and are left out", unscored, source.name)
-    if not items:
-        raise InputError(f"{source.name} has no text to train on, as its prompts are kept for testing")
-    return Corpus(spec, source, items)
 
 
 class Adaptation:

@@ -14,7 +14,8 @@ from evaluator.engines.base import Request, Scores
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.options import EngineOptions
 from evaluator.engines.prefix_tree import build_tree
-from evaluator.runs.calibration import MARGIN, calibrate, require_margin, store_outcome
+from evaluator.runs.amplification import MARGIN, require_margin
+from evaluator.runs.calibrate import Calibration
 from evaluator.runs.execute import Publish, run_models
 from evaluator.runs.ratio_rows import Standard
 from evaluator.runs.settings import manifest_head
@@ -78,10 +79,10 @@ class PronounPlan:
         long = wide.unpivot(list(GROUPS), index=["instance", "output"], variable_name="group", value_name="score")
         scored, names = read_scores(long), Names(self.shares)
         standard = Standard(names, names.counts(self.shares), self.margin, single=True, exact=True)
-        outcome = calibrate(standard, scored, None, "single", "adaptive", None, self.seed)
+        outcome = Calibration(standard, scored, None).solved("adaptive", self.seed)
         outcome.exports["scores.csv"] = long.select("instance", "group", "output", "score")
         labels = {"model": self.worker.name, "dataset": self.shares.name, "margin": self.margin}
-        publish({"results": store_outcome(outcome, labels, store)})
+        publish({"results": outcome.store(labels, store)})
 
     def _requests(self, items: Sequence[Item]) -> list[Request]:
         requests = self.worker.spans.requests([(item.context, option) for item in items for option in item.options])

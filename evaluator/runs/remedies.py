@@ -7,12 +7,13 @@ from typing import Any
 
 import polars as pl
 
+from evaluator.data.corpus import load_corpus
 from evaluator.data.texts import Texts, load_prompts, load_running_text
 from evaluator.engines.generation import Decoding
 from evaluator.engines.launcher import Launcher, Needs
 from evaluator.engines.options import EngineOptions
 from evaluator.errors import InputError
-from evaluator.runs.dapt import Adaptation, load_corpus
+from evaluator.runs.dapt import Adaptation
 from evaluator.runs.execute import run_models
 from evaluator.runs.judge import load_judge
 from evaluator.runs.remedy_plan import RemedyPlan, Work, entries

@@ -97,6 +97,17 @@ class Names:
             table.refuse(pl.col("n").is_in(lacking.tolist()), "the instance {instance} has no output with a group")
         return Scores(own, cells, single), roles
 
+    def bonus(self, saved: Table) -> Floats:
+        """Saved multipliers, as [groups, outputs]. An output that they lack gets none."""
+        saved.refuse(pl.col("output").is_null() | pl.col("group").is_null(), "the output or the group is empty")
+        saved, bonus = self.coded(saved), np.zeros((len(self.groups), len(self.outputs)))
+        again = pl.col("o").is_not_null() & ~pl.struct("g", "o").is_first_distinct()
+        saved.refuse(again, "a duplicate row for {output}")
+        if (known := saved.rows.drop_nulls("o")).is_empty():
+            raise InputError(f"{saved.file or saved.name} has none of these outputs")
+        bonus[known["g"], known["o"]] = known["bonus"]
+        return bonus
+
     def decode_with(self, decoder: Decoder, table: Table, instances: pl.Series) -> Decode:
         """The decoder gets the table, with the multipliers added to the scores of each group's outputs."""
         rows = self.coded(table, instances).rows
