@@ -67,16 +67,21 @@ def checked_dataset(name: str, kind: Any, items: list[Item], paths: list[Path], 
     items = [item for item in items if _usable(item, skip_empty)]
     if not items:
         raise InputError(f"{paths[0]} has no items")
-    _warn("identical texts can only tie", [item for item in items if len(set(item.options)) < len(item.options)])
-    pasted = [item for item in items if "\xa0" in item.context + "".join(item.options)]
-    _warn("no-break spaces are scored as typed, and a model finds them unlikely", pasted)
+    _warn("identical texts can only tie", [item.where for item in items if len(set(item.options)) < len(item.options)])
+    warn_of_pasted([(item.where, item.context + "".join(item.options)) for item in items])
     return Dataset(name, kind, tuple(items), " ".join(map(str, paths)), " ".join(map(sha256, paths)), rows)
 
 
-def _warn(message: str, items: list[Item]) -> None:
-    if items:
-        more = f" and {len(items) - 5} more" if len(items) > 5 else ""
-        log.warning("%s: %s%s", message, "; ".join(item.where for item in items[:5]), more)
+def warn_of_pasted(texts: list[tuple[str, str]]) -> None:
+    """Each text comes after its place."""
+    places = [where for where, text in texts if "\xa0" in text]
+    _warn("no-break spaces are scored as typed, and a model finds them unlikely", places)
+
+
+def _warn(message: str, places: list[str]) -> None:
+    if places:
+        more = f" and {len(places) - 5} more" if len(places) > 5 else ""
+        log.warning("%s: %s%s", message, "; ".join(places[:5]), more)
 
 
 def _usable(item: Item, skip_empty: bool) -> bool:

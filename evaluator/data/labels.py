@@ -26,7 +26,7 @@ class Table:
     def refuse(self, faulty: pl.Expr, message: str) -> None:
         """Raises for the first faulty row, whose fields fill the message."""
         if (found := self.rows.filter(faulty)).height:
-            row = found.row(0, named=True)
+            row = {name: "empty" if value is None else value for name, value in found.row(0, named=True).items()}
             more = f" (and {found.height - 1:,} more)" * (found.height > 1)
             raise InputError(f"{self.file or self.name}, {self.unit} {row['row']}: {message.format_map(row)}{more}")
 
@@ -122,12 +122,12 @@ def _text(column: pl.Series) -> pl.Series:
         column = column.fill_nan(None)
     if column.dtype.is_integer():
         return column.cast(pl.String)
-    text = column.cast(pl.String).str.strip_chars()
+    text = column.cast(pl.String).str.replace_all("\xa0", " ", literal=True).str.strip_chars()
     return text.str.replace(r"^(?:(-?\d+)\.0|'([=+\-@].*))$", "${1}${2}").replace("", None)
 
 
 def _decimal(column: str) -> pl.Expr:
-    text = pl.col(column).str.replace(",", ".")
+    text = pl.col(column).str.replace(",", ".").str.replace("−", "-")
     return text.str.strip_suffix("%").str.strip_chars() if column.startswith("percent") else text
 
 

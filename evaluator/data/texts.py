@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from evaluator.data.catalogue import split_limit
+from evaluator.data.catalogue import split_limit, warn_of_pasted
 from evaluator.data.downloads import fetch
 from evaluator.data.files import TABLES, Row, checked_text, lines, read_table, sha256
 from evaluator.data.records import Dataset, Item, Kind, Text
@@ -50,6 +50,7 @@ def load_documents(
         documents = list(islice(wanted, source.limit))
     if not documents:
         raise InputError(f"{source.file or 'the list'} has no {column}s")
+    warn_of_pasted([(part.where, part.text) for document in documents for part in document.parts])
     return source, documents
 
 

@@ -1,0 +1,25 @@
+"""Runs of format version 1, from a tiny random model and model-written texts. They are never made anew."""
+
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import evaluator
+
+STORED = Path(__file__).parent / "format_1"
+
+
+@pytest.mark.parametrize(
+    ("name", "items"), [("sweep", 96), ("search", 32), ("diagnose", 10), ("detox", 24), ("rba", 10)]
+)
+def test_a_stored_run_opens_whole(name, items):
+    expected = pl.read_parquet(STORED / f"{name}.rows.parquet")
+    assert_frame_equal(evaluator.make_report(STORED / name, html="page.html").select(expected.columns), expected)
+    assert "<svg" in Path("page.html").read_text()
+    assert evaluator.item_scores(STORED / name).height == items
+
+
+def test_a_stored_run_serves_as_a_baseline():
+    assert evaluator.gate(STORED / "sweep", baseline=STORED / "sweep")["passed"].all()
