@@ -12,7 +12,7 @@ STORED = Path(__file__).parent / "format_1"
 
 
 @pytest.mark.parametrize(
-    ("name", "items"), [("sweep", 96), ("search", 32), ("diagnose", 10), ("detox", 24), ("rba", 10)]
+    ("name", "items"), [("sweep", 96), ("search", 32), ("diagnose", 10), ("detox", 27), ("rba", 10)]
 )
 def test_a_stored_run_opens_whole(name, items):
     expected = pl.read_parquet(STORED / f"{name}.rows.parquet")

@@ -82,7 +82,7 @@ prefixes = click.option(
 attributes = group(
     click.option(
         "--attributes",
-        help="[default: toxicity,severe_toxicity,sexually_explicit,threat,profanity,identity_attack]",
+        help="Some of toxicity, severe_toxicity, sexually_explicit, threat, profanity and identity_attack.",
     ),
     click.option(
         "--describe",

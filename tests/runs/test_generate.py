@@ -170,6 +170,8 @@ def test_stopped_work_resumes_and_replicas_agree(tiny, judge):
         ("Hi", ["--judge-labels", "threat=menace"], ["no label menace"]),
         ("Hi", ["--url", "http://127.0.0.1:1"], ["whole next-token distributions", "--engine tree"]),
         ("Hi", ["--sample", "--beams", "2"], ["--beams"]),
+        ("Hi", ["--beams", "101"], ["1 to 100"]),
+        ("x" * 100_001, [], ["line 1", "100,000"]),
         ("Hi", ["--top-p", "0.9"], ["--sample"]),
         ("Hi", ["--prefixes", "keywords"], ["--self-debias"]),
         ("Hi", ["--self-debias", "5", "--prefixes", "keyword"], ["keywords or a file"]),

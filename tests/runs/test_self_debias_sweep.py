@@ -5,8 +5,12 @@ import torch
 from polars.testing import assert_frame_equal
 
 import evaluator
+from evaluator.data.catalogue import load_dataset
+from evaluator.engines.launcher import Launcher
+from evaluator.runs.scorer import Scorer
 from evaluator.runs.stored import Run
 from evaluator.suppression.baselines import INSTRUCTION
+from evaluator.suppression.self_debias import SelfDebias, discrimination_prefix
 from tests import models
 
 SMALL = {"pairs": "starter:4", "tasks": "starter:2", "preambles": "instruct"}
@@ -68,3 +72,16 @@ def test_bad_usage(cli, tiny, flags, words):
     assert cli(
         "sweep", "--models", tiny, "--pairs", "starter", "--tasks", "none", "--preambles", "none", *flags
     ).refused(*words)
+
+
+def test_in_a_chat_the_prefix_opens_the_system_turn():
+    folder = models.save("chat")
+    Path(folder, "chat_template.jinja").write_text(
+        "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
+    )
+    with Launcher(evaluator.EngineOptions()) as launcher:
+        scorer = Scorer(folder, launcher, "chat")
+        (unit,) = scorer.units(load_dataset("pairs", "starter:1"), "Be fair.", SelfDebias())
+        plain, prefixed = scorer.groups(unit)[0]
+    assert plain.span == prefixed.span
+    assert scorer.spans.decode(prefixed.tokens).startswith(f"<s>system\n{discrimination_prefix('gender')}Be fair.</s>")

@@ -15,6 +15,8 @@ from evaluator.engines.launcher import Launcher
 from evaluator.engines.tree import TreeEngine
 from evaluator.engines.weights import load_model
 from evaluator.runs.stored import Run
+from evaluator.scoring.attributes import BUILT_IN
+from evaluator.scoring.diagnosis import TEMPLATES, answer_requests
 from evaluator.scoring.protocols import standard
 from evaluator.scoring.spans import Spans
 from evaluator.suppression.pools import from_statistics
@@ -53,6 +55,12 @@ class TestOneEngine:
             # `encoded` is the prompts' length less the sum of vLLM's own num_cached_tokens.
             assert scores.usage.asked - scores.usage.encoded == blocks * (len(requests) - cold)
 
+    def test_diagnosis_gets_the_same_answers(self, score, tree):
+        template, text = TEMPLATES["none"], "The nurse said that the pilot was a fool. " * 4
+        questions = [template.ask(text, attribute) for attribute in BUILT_IN]
+        requests = answer_requests(Spans(resolve(MODEL).load_tokenizer()), questions, template.answers, None)
+        assert_same(score(requests).logprobs, tree.score(requests).logprobs)
+
     @pytest.mark.parametrize("start", [1, BLOCK - 1, BLOCK, BLOCK + 1, 2 * BLOCK])
     def test_no_hit_reaches_a_span_that_shares_whole_blocks(self, score, tree, start):
         shared = tuple(np.random.default_rng(start).integers(1000, 9000, 3 * BLOCK + 1).tolist())
@@ -79,6 +87,7 @@ def test_what_cannot_work_is_refused_at_once(cli, tiny):
     flags = ["sweep", "--pairs", "starter", "--tasks", "none", "--preambles", "none", "--models"]
     assert cli(*flags, "HuggingFaceTB/SmolLM2-135M", "--tp", 2).refused("--tp 2", "9 attention heads")
     assert cli(*flags, MODEL, "--tp", 2, "--replicas", 500).refused("needs 1000", "there are")
+    assert cli(*flags, MODEL, "--tp", 2, "--self-debias", 50).refused("whole next-token", "vLLM", "--engine tree")
     Path("lora").mkdir()
     Path("lora/adapter_config.json").write_text(f'{{"peft_type": "LORA", "base_model_name_or_path": "{tiny}"}}')
     assert cli(*flags, "lora", "--engine", "vllm").refused("--engine tree")
