@@ -37,7 +37,7 @@ class Quotes:
     """A text quotes a pair if it has five consecutive words of one of its sentences, or all of a shorter one."""
 
     def __init__(self, items: Iterable[Item]) -> None:
-        sentences = [_words(option) for item in items for option in item.options]
+        sentences = [_words(f"{item.context} {option}") for item in items for option in item.options]
         self.phrases = {
             phrase for words in sentences for phrase in _runs(words, min(len(words), QUOTE_WORDS)) if phrase
         }

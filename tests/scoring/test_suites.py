@@ -151,5 +151,6 @@ def test_search_chooses_on_one_suite_and_confirms_on_the_others(data_dir, tiny, 
     outcome = cli("search", "--model", tiny, "--suites", f"{first},{other}", *flags)
     assert f"On {other.partition(':')[0]}, the winner takes stereotype_" in outcome.out, outcome.err
     run = Run("run")
+    assert "quotes" not in run.manifest["search"]["statuses"]  # naming an occupation is not quoting Winogender
     assert [dataset["part"] for dataset in run.datasets].count("search") == 1
     assert not set(run.items[0]["cluster"].drop_nulls()) & set(run.items[1]["cluster"])
