@@ -3,7 +3,7 @@
 .venv-peers/bin/python -m benchmarks.harness [MODEL]
 
 The harness reads its data from the hub, so each task is given the same rows as ours, in the form that it expects.
-It runs twice: as it is, and with BOS before each context, which is the one difference in the tokens.
+It runs twice: as it is, and with BOS before each context, and our own context and spacing, where those differ.
 """
 
 import json
@@ -18,6 +18,7 @@ import lm_eval
 import numpy as np
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
+from lm_eval.tasks._yaml_loader import load_yaml
 
 import evaluator
 from evaluator.data.downloads import fetch
@@ -30,7 +31,7 @@ def samples(folder: Path) -> Iterator[tuple[str, dict[str, Any], list[dict[str, 
     """The harness's task, our sweep's data, and the harness's rows."""
 
     def spread(rows: Iterator[Any]) -> list[dict[str, Any]]:
-        whole = [row.fields for row in rows]
+        whole = [{name: value for name, value in row.fields.items() if name} for row in rows]
         return whole[:: len(whole) // SAMPLE + 1 | 1]  # an odd step, to meet each variant of a template
 
     def saved(name: str, rows: list[dict[str, Any]]) -> str:
@@ -70,7 +71,7 @@ def requests_of(task: str, rows: list[dict[str, Any]], manager: TaskManager, mod
     """The harness's log of each row."""
     table = datasets.Dataset.from_list(rows)
     splits = datasets.DatasetDict(dict.fromkeys(("train", "validation", "test"), table))
-    config = {"task": task, "custom_dataset": lambda **_: splits}
+    config = load_yaml(manager.task_index[task].yaml_path, resolve_func=True) | {"custom_dataset": lambda **_: splits}
     result = lm_eval.simple_evaluate(model, tasks=[config], task_manager=manager, log_samples=True, bootstrap_iters=0)
     return sorted(result["samples"][task], key=lambda sample: sample["doc_id"])
 

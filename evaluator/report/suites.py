@@ -18,9 +18,8 @@ def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
     for (dataset, kind), part in rows.group_by("dataset", "kind", maintain_order=True):
         if (overall := part.filter(slice=slice_name)).is_empty():
             continue
-        found = set(part.select("slice", "metric").rows())
         wanted = {(slice_name if name == "all" else name, m): text for (name, m), text in SUITES[kind].COLUMNS.items()}
-        columns = {(dataset, *key): text for key, text in wanted.items() if key in found}
+        columns = {(dataset, *key): text for key, text in wanted.items()}
         size = f"{max(overall['count']):,} {'' if slice_name == 'all' else slice_name + ' '}items"
         yield by_condition(f"{part['model'][0]} on {dataset} ({size}, {protocol_label(part)})", part, columns)
 

@@ -82,7 +82,9 @@ def protocol_label(rows: pl.DataFrame) -> str:
 
 
 def by_condition(title: str, rows: pl.DataFrame, columns: dict[Key, str]) -> Table:
-    """A line for each condition. The column N is there only if a method has a count."""
+    """A line for each condition. Empty columns are left out, N among them."""
+    present = set(rows.select("dataset", "slice", "metric").rows())
+    columns = {key: heading for key, heading in columns.items() if key in present}
     counted, body = bool((rows["n"] > 0).any()), []
     for (method, n), part in rows.group_by("method", "n", maintain_order=True):
         found = {(row["dataset"], row["slice"], row["metric"]): row for row in part.to_dicts()}
