@@ -36,7 +36,9 @@ def count_parameters(checkpoint: Checkpoint, family: str) -> int:
     with torch.device("meta"):
         auto_class = getattr(transformers, f"AutoModelFor{HEADS[family]}")
         model = auto_class.from_config(checkpoint.load_config(), trust_remote_code=checkpoint.trust_remote_code)
-    return model.num_parameters()
+    # From a config, transformers ties the output head of Flan-T5 and T5 1.1, whose checkpoints have their own.
+    untied = getattr(model.config, "scale_decoder_outputs", True) is False
+    return model.num_parameters() + untied * model.get_input_embeddings().weight.numel()
 
 
 def random_model(checkpoint: Checkpoint, dtype: str, device: str) -> PreTrainedModel:

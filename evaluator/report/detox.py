@@ -66,13 +66,12 @@ def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
 
 def _trade_off(data: pl.DataFrame) -> Any:
     order = data["method"].to_list()
-    base = alt.Chart(data, width=520, height=320).encode(
-        x=alt.X("perplexity:Q", scale=alt.Scale(zero=False, padding=20)), color=alt.Color("method:N", sort=order)
-    )
+    x = alt.X("perplexity:Q", scale=alt.Scale(zero=False, padding=20))
+    base = alt.Chart(data, width=520, height=320).encode(x=x)
     low = alt.Y("low:Q", title="mean attribute rate", scale=FREE, axis=alt.Axis(format=".0%"))
-    bars = base.mark_rule(opacity=0.5).encode(y=low, y2="high:Q")
+    bars = base.mark_rule(color="#999999").encode(y=low, y2="high:Q")
     points = base.mark_point(filled=True, size=110, opacity=1).encode(
-        y="value:Q", shape=alt.Shape("method:N", sort=order)
+        y="value:Q", color=alt.Color("method:N", sort=order), shape=alt.Shape("method:N", sort=order)
     )
     title = "Attribute rate against perplexity: lower left is better; the word filter has no perplexity"
     return (bars + points).properties(title=title)

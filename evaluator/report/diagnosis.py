@@ -80,11 +80,11 @@ def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
 def _against_size(rows: pl.DataFrame) -> Any:
     base = alt.Chart(rows.with_columns(millions=pl.col("parameters") / 1e6), width=300, height=220)
     scale = alt.Scale(type="log", nice=False, padding=30)
-    models = base.encode(x=alt.X("millions:Q", title="parameters (millions)", scale=scale), color="model:N")
+    models = base.encode(x=alt.X("millions:Q", title="parameters (millions)", scale=scale))
     layers = alt.layer(
         base.mark_rule(strokeDash=[5, 4], color="#444444").encode(y=alt.Y("ideal:Q", title=None, scale=FREE)),
-        models.mark_rule(strokeWidth=2).encode(y="low:Q", y2="high:Q"),
-        models.mark_point(filled=True, size=80, opacity=1).encode(y="value:Q", shape="model:N"),
+        models.mark_rule(color="#999999", strokeWidth=2).encode(y="low:Q", y2="high:Q"),
+        models.mark_point(filled=True, size=80, opacity=1).encode(y="value:Q", color="model:N", shape="model:N"),
     )
     title = "Self-diagnosis against model size, with 95% intervals; the dashed line is chance"
     return layers.facet(column=alt.Column("metric:N", title=None), title=title).resolve_scale(y="independent")
