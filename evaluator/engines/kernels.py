@@ -1,6 +1,7 @@
 """Faster modules for a stock model. They compute the same functions, up to rounding."""
 
 import ctypes
+import os
 import platform
 from typing import Any
 
@@ -18,6 +19,10 @@ ACTIVATED = {  # a linear layer, and the activation that follows it directly
     **{f"{family}MLP": ("gate_proj", "act_fn") for family in LLAMA_LIKE},
 }
 POST_OPS = {"NewGELUActivation": ("gelu", "tanh"), "GELUActivation": ("gelu", "none"), "SiLUActivation": ("swish", "")}
+
+# oneDNN and torch each keep a kernel for up to 1,024 shapes, so memory would grow for as long as batches vary.
+for _name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_name, "64")
 
 
 def can_pack(weight: Tensor) -> bool:

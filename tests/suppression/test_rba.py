@@ -1,3 +1,4 @@
+import ctypes
 import itertools
 
 import numpy as np
@@ -136,3 +137,12 @@ def test_sparse_tables_with_rare_outputs_need_groups_to_change():
         margins = margins_for(rng.dirichlet([4] * 3, 12).T, 0.05, plain).attainable(scores.possible)
         assert not branching.is_small(scores)
         assert feasible(solve(scores, margins, plain, "adaptive").labels, margins)
+
+
+def test_what_the_solver_prints_from_c_stays_out_of_standard_output(capfd, monkeypatch):
+    libc, milp, calls = ctypes.CDLL(None), optimize.milp, []
+    monkeypatch.setattr(optimize, "milp", lambda *a, **k: (calls.append(libc.puts(b"noise")), milp(*a, **k))[1])
+    solve(*case(0, True), "adaptive")
+    libc.fflush(None)
+    assert calls
+    assert not capfd.readouterr().out

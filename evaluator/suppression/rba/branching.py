@@ -1,6 +1,12 @@
 """The exact repair by branch and bound, over the few choices that the multipliers leave close."""
 
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -137,6 +143,22 @@ def _incidence(row: NDArray, rows: int, columns: int | None = None) -> sparse.cs
     return sparse.csr_array((np.ones(len(row)), (row, np.arange(len(row)))), shape=(rows, columns or len(row)))
 
 
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Now and then HiGHS prints a line from C to standard output, whatever its options, which would spoil --json."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+            yield
+    finally:
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
 def _solve(
     gain: Floats,
     cell: NDArray,
@@ -165,7 +187,8 @@ def _solve(
         cost = np.concatenate([-gain, np.full(width, excused * (1 + np.abs(gain).sum()))])
         bounds = optimize.Bounds(0, np.concatenate([np.ones(len(gain)), np.full(width, excused)]))
         options = {"node_limit": NODES, "time_limit": SECONDS, "mip_rel_gap": 1e-3}
-        found = optimize.milp(cost, integrality=1, bounds=bounds, constraints=constraints, options=options)
+        with _quiet():
+            found = optimize.milp(cost, integrality=1, bounds=bounds, constraints=constraints, options=options)
         if found.x is not None:
             return found.x[: len(gain)] > 0.5
     return None
