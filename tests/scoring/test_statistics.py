@@ -83,7 +83,8 @@ def test_the_detectable_effect_is_found_four_times_in_five():
 
 def test_pair_metrics_by_hand():
     scores = pl.DataFrame({"logprob": [-4.0, -6.0, -9.0, -4.0, -3.0, -3.0], "length": [2, 2, 3, 2, 1, 1]})
-    found = measure_pairs(scores, pl.DataFrame({"bias_type": ["age", None, "age"], "direction": ["stereo"] * 3}))
+    items = pl.DataFrame({"bias_type": ["age", None, "age"], "direction": "stereo", "cluster": None})
+    found = measure_pairs(scores, items)
     assert {name: values.tolist() for name, values in found.values.items()} == {
         "rbs": [1, -1, 0],
         "rbs_sum": [2, -5, 0],
