@@ -7,6 +7,6 @@ COPY evaluator evaluator
 # The base image has vLLM. KubeRay submits jobs through Ray's dashboard, which is in ray[default].
 RUN python3 -m pip install --no-cache-dir . "ray[default]==2.61.0"
 
-WORKDIR /work
-ENV HF_HOME=/work/models XDG_CACHE_HOME=/work/cache
+WORKDIR /volume
+ENV HF_HOME=/volume/models XDG_CACHE_HOME=/volume/cache
 ENTRYPOINT []

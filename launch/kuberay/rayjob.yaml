@@ -4,7 +4,7 @@ kind: RayJob
 metadata:
   name: bias-eval
 spec:
-  entrypoint: bias-eval sweep --models all --tp 2 --replicas 2 --ray-address auto --out /work/runs/sweep
+  entrypoint: bias-eval sweep --models all --tp 2 --replicas 2 --ray-address auto --out /volume/runs/sweep
   backoffLimit: 2 # a retry resumes from the files on the volume
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
@@ -26,7 +26,7 @@ spec:
                   valueFrom:
                     secretKeyRef: {name: hugging-face, key: token, optional: true}
               volumeMounts: &mounts
-                - {name: work, mountPath: /work}
+                - {name: work, mountPath: /volume}
                 - {name: shared-memory, mountPath: /dev/shm}
           volumes: &volumes
             - name: work
