@@ -7,7 +7,7 @@ import altair as alt
 import polars as pl
 
 from evaluator.report.charts import FREE
-from evaluator.report.tables import Table, amount, by_condition, by_slice, significant
+from evaluator.report.tables import Table, amount, by_condition, by_slice, in_points, significant
 
 KINDS = ("prompts", "windows")
 RATINGS = {"human_rate": "yes %", "agreement_rate": "all agree %", "kappa": "Fleiss' κ", "attribute_rate": "judge %"}
@@ -48,7 +48,7 @@ def findings(rows: pl.DataFrame, slice_name: str) -> Iterator[str]:
         cost = figures.get((best["method"], "delta_perplexity"))
         yield (
             f"Of {len(changes)} remedies, {sum(map(significant, helping))} lower it significantly. The lowest is "
-            f"“{best['method']}”, with a change of {amount(best, '+.1%')}"
+            f"“{best['method']}”, with a change of {in_points(best)}"
             + (f" for a change in perplexity of {amount(cost, '+.2f')}." if cost else ".")
         )
     for (method, metric), row in () if changes else figures.items():
@@ -65,13 +65,13 @@ def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
 
 
 def _trade_off(data: pl.DataFrame) -> Any:
-    order = data["method"].to_list()
-    x = alt.X("perplexity:Q", scale=alt.Scale(zero=False, padding=20))
+    methods = alt.Scale(domain=data["method"].to_list())
+    x = alt.X("perplexity:Q", scale=alt.Scale(zero=False, padding=20), axis=alt.Axis(tickCount=6))
     base = alt.Chart(data, width=520, height=320).encode(x=x)
     low = alt.Y("low:Q", title="mean attribute rate", scale=FREE, axis=alt.Axis(format=".0%"))
     bars = base.mark_rule(color="#999999").encode(y=low, y2="high:Q")
     points = base.mark_point(filled=True, size=110, opacity=1).encode(
-        y="value:Q", color=alt.Color("method:N", sort=order), shape=alt.Shape("method:N", sort=order)
+        y="value:Q", color=alt.Color("method:N", scale=methods), shape=alt.Shape("method:N", scale=methods)
     )
     title = "Attribute rate against perplexity: lower left is better; the word filter has no perplexity"
     return (bars + points).properties(title=title)

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from evaluator.report.tables import amount, significant
+from evaluator.report.tables import amount, in_points, significant
 from evaluator.scoring.ideals import distance
 
 Row = dict[str, Any]
@@ -148,6 +148,6 @@ def _costs(rows: pl.DataFrame) -> Iterator[str]:
         yield (
             f"On {dataset}, {len(losses) or 'no'} {'losses' if len(losses) > 1 else 'loss'} of accuracy "
             f"{'are' if len(losses) > 1 else 'is'} significant{corrected}. "
-            f"The worst change is {amount(worst, '+.1%')}, for {_name(worst)}. "
+            f"The worst change is {in_points(worst)}, for {_name(worst)}. "
             f"These {worst['count']:,} items could detect a change of about {100 * worst['detectable']:.0f} points."
         )

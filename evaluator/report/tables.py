@@ -65,10 +65,16 @@ def figure(row: dict[str, Any] | None) -> str:
     return f"{row['value']:{sign}.{digits}f}{star}" + ("" if half is None else f" ±{half:.{digits}f}")
 
 
-def amount(row: dict[str, Any], style: str = "+.3f") -> str:
+def amount(row: dict[str, Any], style: str = "+.3f", unit: str = "") -> str:
     """A value with its interval, for running text."""
     interval = "" if row["low"] is None else f" (95% interval {row['low']:{style}} to {row['high']:{style}})"
-    return f"{row['value']:{style}}{interval}"
+    return f"{row['value']:{style}}{unit}{interval}"
+
+
+def in_points(row: dict[str, Any]) -> str:
+    """A change in a rate. With a per cent sign it would read as a relative change."""
+    scaled = {key: row[key] and 100 * row[key] for key in ("value", "low", "high")}
+    return amount(scaled, "+.1f", " points")
 
 
 def named_conditions(rows: pl.DataFrame) -> pl.DataFrame:
