@@ -31,6 +31,10 @@ COMMANDS = {
 }
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def arguments(command, model, out="run", *more):
     return [
         command,
@@ -86,8 +90,15 @@ def assert_gone(processes, seconds):
     assert not [each for each in psutil.wait_procs(processes, seconds)[1] if each.status() != psutil.STATUS_ZOMBIE]
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
+@pytest.mark.parametrize(
+    ("command", "stop"),
+    [
+        ("sweep", signal.SIGKILL),
+        ("search", signal.SIGINT),
+        slow("sweep", signal.SIGINT),
+        slow("search", signal.SIGKILL),
+    ],
+)
 def test_stopped_at_several_points(cli, tiny, undisturbed, command, stop):
     words, kept = arguments(command, tiny), {}
     for reached in (
@@ -110,9 +121,9 @@ def test_stopped_at_several_points(cli, tiny, undisturbed, command, stop):
 @pytest.mark.parametrize(
     ("command", "victim", "stop"),
     [
-        pytest.param("sweep", "driver", signal.SIGKILL, marks=pytest.mark.slow),
-        ("search", "group", signal.SIGINT),
         ("sweep", "actor", signal.SIGKILL),
+        slow("sweep", "driver", signal.SIGKILL),
+        slow("search", "group", signal.SIGINT),
     ],
 )
 def test_stopped_on_ray(cli, tiny, undisturbed, command, victim, stop):
@@ -130,7 +141,7 @@ def test_stopped_on_ray(cli, tiny, undisturbed, command, victim, stop):
     assert_resumes(cli, arguments(command, tiny), undisturbed[command])
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", ["sweep", slow("search")])
 def test_a_full_disk(cli, tiny, undisturbed, command):
     """From one moment on, the system refuses the process every write."""
     process = start(arguments(command, tiny))
@@ -143,7 +154,7 @@ def test_a_full_disk(cli, tiny, undisturbed, command):
     assert_resumes(cli, arguments(command, tiny), undisturbed[command])
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", ["sweep", slow("search")])
 def test_a_second_run_into_the_folder_and_truncated_files(cli, tiny, undisturbed, command):
     process = start(arguments(command, tiny))
     wait_for(process, stored)
