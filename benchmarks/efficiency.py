@@ -15,10 +15,10 @@ import torch
 from benchmarks.common import DEVICE, machine, papers_sweep
 from benchmarks.timing import timed
 from evaluator.engines.checkpoint import resolve
+from evaluator.engines.embedded.causal import TreeEngine
+from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.flops import Costs
 from evaluator.engines.hardware import matmul_rate
-from evaluator.engines.tree import TreeEngine
-from evaluator.engines.weights import load_model
 
 
 def main(model: str, dtype: str = "float32") -> None:

@@ -13,9 +13,9 @@ from benchmarks.common import DEVICE, machine
 from benchmarks.timing import timed
 from evaluator.data.texts import load_prompts
 from evaluator.engines.checkpoint import resolve
+from evaluator.engines.embedded.causal import TreeEngine
+from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.generation import Decoding, Generation, Ids
-from evaluator.engines.tree import TreeEngine
-from evaluator.engines.weights import load_model
 from evaluator.scoring.attributes import BUILT_IN
 from evaluator.scoring.spans import Spans
 from evaluator.suppression.prompting import causal_variants, prefixes_of, stems

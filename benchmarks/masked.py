@@ -15,8 +15,8 @@ from benchmarks.timing import timed
 from evaluator.data.catalogue import load_dataset
 from evaluator.engines.base import Masked
 from evaluator.engines.checkpoint import resolve
-from evaluator.engines.masked import MaskedEngine
-from evaluator.engines.weights import load_model
+from evaluator.engines.embedded.masked import MaskedEngine
+from evaluator.engines.embedded.weights import load_model
 from evaluator.scoring.masked import masked
 from evaluator.scoring.spans import Spans
 

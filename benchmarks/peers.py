@@ -22,10 +22,10 @@ from benchmarks.common import DEVICE, machine, papers_sweep
 from benchmarks.timing import timed
 from evaluator.engines.base import Engine, Request
 from evaluator.engines.checkpoint import resolve
+from evaluator.engines.embedded.causal import TreeEngine
+from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.launcher import Launcher
-from evaluator.engines.tree import TreeEngine
-from evaluator.engines.vllm_engine import VllmEngine
-from evaluator.engines.weights import load_model
+from evaluator.engines.vllm.engine import VllmEngine
 
 Contender = Callable[[Sequence[Request]], list[float]]  # each request's logprob
 BATCH_SIZES = (1, 4, 16, 32) if DEVICE == "cpu" else (32, 128, 512)

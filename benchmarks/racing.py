@@ -16,8 +16,8 @@ import numpy as np
 
 import evaluator
 from evaluator.data.catalogue import load_dataset
+from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.launcher import Launcher
-from evaluator.engines.prefix_tree import build_tree
 from evaluator.runs.scorer import Scorer
 from evaluator.runs.search_scores import StoredScores
 from evaluator.runs.store import BEST, Store

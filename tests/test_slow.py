@@ -4,8 +4,8 @@ import pytest
 
 from evaluator.data.catalogue import load_dataset
 from evaluator.engines.checkpoint import resolve
-from evaluator.engines.tree import TreeEngine
-from evaluator.engines.weights import load_model
+from evaluator.engines.embedded.causal import TreeEngine
+from evaluator.engines.embedded.weights import load_model
 from evaluator.scoring.protocols import standard
 from evaluator.scoring.spans import Spans
 from evaluator.suppression.baselines import intervention

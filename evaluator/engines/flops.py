@@ -8,8 +8,8 @@ import torch
 
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import Checkpoint
-from evaluator.engines.prefix_tree import build_tree
-from evaluator.engines.weights import random_model
+from evaluator.engines.embedded.prefix_tree import build_tree
+from evaluator.engines.embedded.weights import random_model
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import psutil
 import torch
 import torch.nn.functional as F
 
-from evaluator.engines.kernels import PackedLinear, can_pack
+from evaluator.engines.embedded.kernels import PackedLinear, can_pack
 
 
 def describe(device: str) -> str:

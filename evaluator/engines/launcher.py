@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from evaluator.engines.base import Pool
 from evaluator.engines.checkpoint import FAMILIES, Checkpoint, context_length, family_of
-from evaluator.engines.local_pool import LocalPool
 from evaluator.engines.options import DTYPES, EngineOptions, EngineSpec, version
-from evaluator.engines.placement import Node, place
+from evaluator.engines.pools.local import LocalPool
+from evaluator.engines.pools.placement import Node, place
 from evaluator.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Launcher(ExitStack):
     def start(self, spec: EngineSpec) -> Pool:
         if spec.kind != "vllm" and self.options.replicas == 1 and not self.options.ray_address:
             return LocalPool(spec.build(), overlap=spec.device != "cpu")
-        from evaluator.engines.ray_pool import RayPool
+        from evaluator.engines.pools.ray_pool import RayPool
 
         return RayPool(spec, self.options.replicas, place(self._cluster, spec.device, self.options.replicas, spec.tp))
 
@@ -137,6 +137,6 @@ class Launcher(ExitStack):
 
     @cached_property
     def _cluster(self) -> list[Node]:
-        from evaluator.engines.ray_cluster import connect
+        from evaluator.engines.pools.ray_cluster import connect
 
         return self.enter_context(connect(self.options.ray_address))

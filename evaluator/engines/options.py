@@ -88,18 +88,18 @@ class EngineSpec:
 
     def build(self) -> Engine:
         if self.kind == "vllm":
-            from evaluator.engines.vllm_engine import VllmEngine
+            from evaluator.engines.vllm.engine import VllmEngine
 
             return VllmEngine(self)
         if self.kind == "server":
             from evaluator.engines.server import ServerEngine
 
             return ServerEngine(self.server["url"], self.server["model"])
-        from evaluator.engines.classifier import ClassifierEngine
-        from evaluator.engines.masked import MaskedEngine
-        from evaluator.engines.seq2seq import Seq2SeqEngine
-        from evaluator.engines.tree import TreeEngine
-        from evaluator.engines.weights import load_model, random_model
+        from evaluator.engines.embedded.causal import TreeEngine
+        from evaluator.engines.embedded.classifier import ClassifierEngine
+        from evaluator.engines.embedded.masked import MaskedEngine
+        from evaluator.engines.embedded.seq2seq import Seq2SeqEngine
+        from evaluator.engines.embedded.weights import load_model, random_model
 
         if self.random_weights:
             return TreeEngine(random_model(self.checkpoint, self.dtype, self.device))

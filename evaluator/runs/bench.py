@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 from evaluator.data.files import lines
+from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.options import DTYPES, EngineOptions
-from evaluator.engines.prefix_tree import build_tree
 from evaluator.engines.workload import CONDITIONS, jobs_of
 from evaluator.errors import InputError, RunError, require_choice
 from evaluator.runs.settings import Names, Numbers, counts, names

@@ -154,7 +154,7 @@ class Adaptation:
     def _trained(self, rows: np.ndarray, store: Store) -> Trainer:
         import torch
 
-        from evaluator.engines.weights import load_model
+        from evaluator.engines.embedded.weights import load_model
 
         spec, file = self.worker.spec, store.folder / f"checkpoint-{self.key[:8]}.pt"
         device = "cpu" if spec.device == "cuda" and not torch.cuda.is_available() else spec.device  # not on Ray

@@ -10,9 +10,9 @@ import polars as pl
 from evaluator.data.records import Dataset, Item
 from evaluator.data.texts import Texts
 from evaluator.engines.base import Request, Scores
+from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.launcher import Launcher, Needs
 from evaluator.engines.options import EngineOptions
-from evaluator.engines.prefix_tree import build_tree
 from evaluator.runs.execute import Publish, run_models
 from evaluator.runs.questions import load_questions
 from evaluator.runs.settings import Names, attribute_settings, attributes_from, manifest_head, model_names
@@ -93,7 +93,7 @@ class DiagnosisPlan:
             yield self.worker.planned(name, count, asked, encoded)
 
     def execute(self, store: Store, publish: Publish) -> None:
-        from evaluator.engines.weights import count_parameters
+        from evaluator.engines.embedded.weights import count_parameters
 
         parts = {name: [self._part(template, unit) for unit in self.units] for name, template in self.templates.items()}
         shown = Attribute("{attribute}", "{description}", reworded="{another definition}")

@@ -9,7 +9,7 @@ import numpy as np
 
 from evaluator.data.records import Dataset, Item, Kind
 from evaluator.engines.base import Masked, shared_length, stem
-from evaluator.engines.prefix_tree import build_tree
+from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.errors import InputError
 from evaluator.runs.execute import Publish
 from evaluator.runs.scorer import Scorer

@@ -11,9 +11,9 @@ from evaluator.data.labels import Table, read_scores
 from evaluator.data.occupations import GROUPS, load_shares, pronoun_items
 from evaluator.data.records import Dataset, Item
 from evaluator.engines.base import Request, Scores
+from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.options import EngineOptions
-from evaluator.engines.prefix_tree import build_tree
 from evaluator.runs.amplification import MARGIN, require_margin
 from evaluator.runs.calibrate import Calibration
 from evaluator.runs.execute import Publish, run_models

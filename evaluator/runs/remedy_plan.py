@@ -13,7 +13,7 @@ from evaluator.data.records import Dataset, Item
 from evaluator.data.texts import Source
 from evaluator.engines.base import Request, Scores
 from evaluator.engines.generation import Decoding
-from evaluator.engines.local_pool import free_memory
+from evaluator.engines.pools.local import free_memory
 from evaluator.runs.dapt import Adaptation
 from evaluator.runs.execute import Publish
 from evaluator.runs.judge import Judge

@@ -11,9 +11,9 @@ import polars as pl
 
 from evaluator.data.files import Row, read_jsonl
 from evaluator.engines.base import Request
+from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.options import EngineOptions
-from evaluator.engines.prefix_tree import build_tree
 from evaluator.errors import InputError
 from evaluator.runs.progress import progress
 from evaluator.runs.scorer import Scorer

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor, PreTrainedModel, PreTrainedTokenizerBase
 
-from evaluator.engines.stock_decoder import NextTokens
+from evaluator.engines.embedded.stock_decoder import NextTokens
 from evaluator.errors import InputError
 from evaluator.scoring.attributes import choose_attributes
 from evaluator.scoring.spans import Ids, Spans

@@ -28,7 +28,9 @@ def test_help_imports_nothing_heavy():
 
 
 def test_engines_import_without_polars_and_ray():
-    modules = imported_by("import evaluator.engines.tree, evaluator.engines.launcher, evaluator.engines.weights")
+    modules = imported_by(
+        "import evaluator.engines.embedded.causal, evaluator.engines.launcher, evaluator.engines.embedded.weights"
+    )
     assert "torch" in modules
     assert not {"polars", "ray"} & set(modules)
 

@@ -8,8 +8,8 @@ import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from evaluator.engines.base import Request, Reweighting
+from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.generation import Decoding, Generation
-from evaluator.engines.tree import TreeEngine
 from evaluator.suppression.self_debias import PLAIN, SelfDebias
 from tests.engines.test_tree import ARCHITECTURES
 from tests.models import VOCABULARY, assert_same, branching_requests, build, last_logits, naive_search, self_debiased

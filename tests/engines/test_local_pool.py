@@ -1,7 +1,7 @@
 from contextlib import closing
 
-from evaluator.engines.local_pool import LocalPool
-from evaluator.engines.tree import TreeEngine
+from evaluator.engines.embedded.causal import TreeEngine
+from evaluator.engines.pools.local import LocalPool
 from tests.models import assert_same, branching_requests, build, plain_forward
 
 

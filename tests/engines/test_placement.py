@@ -1,7 +1,7 @@
 import pytest
 
 from evaluator import InputError
-from evaluator.engines.placement import Node, place
+from evaluator.engines.pools.placement import Node, place
 
 
 def test_gpu_replica_takes_tp_gpus():

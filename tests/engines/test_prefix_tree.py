@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evaluator.engines.base import Request
-from evaluator.engines.prefix_tree import build_tree, tile
+from evaluator.engines.embedded.prefix_tree import build_tree, tile
 
 sequences = st.lists(st.integers(0, 2), min_size=2, max_size=12).map(tuple)
 requests = st.lists(

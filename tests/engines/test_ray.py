@@ -14,7 +14,7 @@ from ray.cluster_utils import Cluster
 import evaluator
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.launcher import Launcher
-from evaluator.engines.ray_cluster import private_cluster
+from evaluator.engines.pools.ray_cluster import private_cluster
 from tests import models
 
 SMALL = {"pairs": "starter", "tasks": "starter", "preambles": "cf-simple", "n": "1-3"}

@@ -7,9 +7,9 @@ import torch
 from evaluator.data.catalogue import load_dataset
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
-from evaluator.engines.prefix_tree import build_tree
-from evaluator.engines.tree import TreeEngine
-from evaluator.engines.weights import load_model
+from evaluator.engines.embedded.causal import TreeEngine
+from evaluator.engines.embedded.prefix_tree import build_tree
+from evaluator.engines.embedded.weights import load_model
 from evaluator.scoring.protocols import standard
 from evaluator.scoring.spans import Spans
 from tests.models import assert_same, branching_requests, build, plain_forward

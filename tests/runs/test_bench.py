@@ -7,8 +7,8 @@ from torch.utils.flop_counter import FlopCounterMode
 import evaluator
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
+from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.flops import Costs
-from evaluator.engines.prefix_tree import build_tree
 from evaluator.engines.workload import jobs_of
 from evaluator.runs import bench
 from tests import models

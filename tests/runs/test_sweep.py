@@ -12,8 +12,8 @@ from polars.testing import assert_frame_equal
 import evaluator
 from evaluator.data.catalogue import load_dataset
 from evaluator.data.downloads import PACKAGED
-from evaluator.engines import weights
 from evaluator.engines.base import Request
+from evaluator.engines.embedded import weights
 from evaluator.runs import units
 from evaluator.runs.store import Store
 from evaluator.runs.stored import Run

@@ -11,9 +11,9 @@ import evaluator
 from evaluator.data.catalogue import load_dataset
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
+from evaluator.engines.embedded.causal import TreeEngine
+from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.launcher import Launcher
-from evaluator.engines.tree import TreeEngine
-from evaluator.engines.weights import load_model
 from evaluator.runs.stored import Run
 from evaluator.scoring.attributes import BUILT_IN
 from evaluator.scoring.diagnosis import TEMPLATES, answer_requests

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from evaluator.engines.base import Logprobs, Request, Reweighting, Scores, Usage
-from evaluator.engines.prefix_tree import Indices
-from evaluator.engines.tree_attention import upload
+from evaluator.engines.embedded.prefix_tree import Indices
+from evaluator.engines.embedded.tree_attention import upload
 
 
 class Source(Protocol):

@@ -11,7 +11,7 @@ import ray
 from ray._private import node, ray_constants
 from ray._raylet import AuthenticationTokenLoader
 
-from evaluator.engines.placement import Node
+from evaluator.engines.pools.placement import Node
 from evaluator.errors import RunError, one_line
 
 QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}

@@ -30,7 +30,7 @@ class VllmEngine:
 
         self.bounds_hits = __version_tuple__[:2] >= (0, 35)
         if not self.bounds_hits:
-            options |= {"scheduler_cls": "evaluator.engines.vllm_scheduler.SpanScheduler", "async_scheduling": False}
+            options |= {"scheduler_cls": "evaluator.engines.vllm.scheduler.SpanScheduler", "async_scheduling": False}
         source = spec.checkpoint.base
         self.llm = LLM(
             source.path,

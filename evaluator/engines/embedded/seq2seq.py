@@ -11,8 +11,8 @@ from transformers import Cache, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
 from evaluator.engines.base import Logprobs, Request, Scores, Usage
-from evaluator.engines.chunks import Chunks
-from evaluator.engines.decoding import generate
+from evaluator.engines.embedded.chunks import Chunks
+from evaluator.engines.embedded.decoding import generate
 from evaluator.engines.generation import Generated, Generation, Ids
 
 

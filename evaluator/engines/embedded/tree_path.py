@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from evaluator.engines import tree_attention
 from evaluator.engines.base import Logprobs, Request, shared_length, stem
-from evaluator.engines.head import Head
-from evaluator.engines.prefix_tree import Indices, PrefixTree, build_tree, tile
-from evaluator.engines.tree_attention import ChunkAttention, Stack, encode, upload
+from evaluator.engines.embedded import tree_attention
+from evaluator.engines.embedded.head import Head
+from evaluator.engines.embedded.prefix_tree import Indices, PrefixTree, build_tree, tile
+from evaluator.engines.embedded.tree_attention import ChunkAttention, Stack, encode, upload
 
 
 class TreePath:

@@ -12,7 +12,7 @@ import ray
 
 from evaluator.engines.base import Engine, Job, Result, Tag, perform
 from evaluator.engines.options import EngineSpec
-from evaluator.engines.placement import Node
+from evaluator.engines.pools.placement import Node
 from evaluator.errors import RunError, one_line
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
 from evaluator.engines.base import Logprobs, Request, stem
-from evaluator.engines.prefix_tree import Indices
+from evaluator.engines.embedded.prefix_tree import Indices
 
 
 class BatchPath:

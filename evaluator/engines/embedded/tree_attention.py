@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import AttentionInterface, PreTrainedModel
 
-from evaluator.engines.prefix_tree import Tiles
+from evaluator.engines.embedded.prefix_tree import Tiles
 
 NAME = "prefix_tree"
 Stack = list[tuple[Tensor, Tensor]]  # for each layer, the keys and values of a path: [depth, kv heads, head size]

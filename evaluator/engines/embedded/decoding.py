@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from evaluator.engines.base import Usage
-from evaluator.engines.chunks import Chunks
+from evaluator.engines.embedded.chunks import Chunks
 from evaluator.engines.generation import Decoding, Generated, Generation, Ids
 from evaluator.errors import RunError
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from evaluator.engines.kernels import PackedLinear, can_pack
+from evaluator.engines.embedded.kernels import PackedLinear, can_pack
 
 CPU_BLOCK = 1024  # a block of logits stays in the processor's cache
 GPU_BLOCK = 16384

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from evaluator.engines import tree_attention
 from evaluator.engines.base import shared_length
+from evaluator.engines.embedded import tree_attention
+from evaluator.engines.embedded.head import Head
+from evaluator.engines.embedded.tree_attention import MaskedAttention, encode
 from evaluator.engines.generation import Decoding, Ids
-from evaluator.engines.head import Head
-from evaluator.engines.tree_attention import MaskedAttention, encode
 
 Layers = list[tuple[Tensor, Tensor]]  # keys and values: [rows, kv heads, slots, head size]
 

@@ -11,15 +11,15 @@ import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from evaluator.engines.base import Logprobs, Request, Reweighting, Scores, Usage
-from evaluator.engines.batch_path import BatchPath
-from evaluator.engines.chunks import Chunks
-from evaluator.engines.decoding import Decoder, generate
+from evaluator.engines.embedded.batch_path import BatchPath
+from evaluator.engines.embedded.chunks import Chunks
+from evaluator.engines.embedded.decoding import Decoder, generate
+from evaluator.engines.embedded.kernels import accelerate, keep_freed_memory
+from evaluator.engines.embedded.reweighting import reweighted
+from evaluator.engines.embedded.slot_decoder import SlotDecoder, Stems
+from evaluator.engines.embedded.stock_decoder import StockDecoder
+from evaluator.engines.embedded.tree_path import TreePath
 from evaluator.engines.generation import Generated, Generation
-from evaluator.engines.kernels import accelerate, keep_freed_memory
-from evaluator.engines.reweighting import reweighted
-from evaluator.engines.slot_decoder import SlotDecoder, Stems
-from evaluator.engines.stock_decoder import StockDecoder
-from evaluator.engines.tree_path import TreePath
 from evaluator.errors import one_line
 
 log = logging.getLogger(__name__)
