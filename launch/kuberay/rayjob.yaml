@@ -6,13 +6,17 @@ metadata:
 spec:
   entrypoint: bias-eval sweep --models all --tp 2 --replicas 2 --ray-address auto --out /volume/runs/sweep
   backoffLimit: 2 # a retry resumes from the files on the volume
+  activeDeadlineSeconds: 7200 # counts the wait for nodes and images too; a job that runs past it is not retried
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
   rayClusterSpec:
-    rayVersion: 2.61.0
+    rayVersion: 2.61.0 # as in the Dockerfile
+    authOptions:
+      mode: token # Ray's head does not start without a token. KubeRay makes one and gives it to every pod.
     headGroupSpec:
       rayStartParams:
         num-cpus: "0"
+        num-gpus: "0" # on a GPU node, a CUDA image can see GPUs that its pod was not given
       template:
         spec:
           containers:
