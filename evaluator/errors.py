@@ -1,7 +1,11 @@
-"""The two ways in which a command fails."""
+"""The ways in which a command fails, and how it says so."""
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -18,6 +22,28 @@ class RunError(RuntimeError):
     def __init__(self, message: str, rows: pl.DataFrame | None = None) -> None:
         super().__init__(message)
         self.rows = rows
+
+
+class CannotLoad(RunError):
+    """An engine failed while it loaded its model."""
+
+
+class EngineDied(RunError):
+    """One of an engine's processes is gone, so a new engine may well do the same job."""
+
+
+@contextmanager
+def recorded_messages() -> Iterator[list[tuple[int, str]]]:
+    """Collect our log's levels and texts in a worker process, whose own output the user does not see."""
+    logger, handler = logging.getLogger("evaluator"), BufferingHandler(capacity=1000)
+    messages: list[tuple[int, str]] = []
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield messages
+    finally:
+        logger.removeHandler(handler)
+        messages += [(record.levelno, record.getMessage()) for record in handler.buffer]
 
 
 def one_line(error: BaseException) -> str:

@@ -1,12 +1,13 @@
 import json
 import os
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from evaluator.cli import main
-from tests import models
+from tests import models, zoo
 
 
 @pytest.hookimpl(wrapper=True)
@@ -75,3 +76,9 @@ def cli(capsys):
         return Outcome(stopped.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def checkpoint_of(tmp_path_factory):
+    """Gives the folder of one of the zoo's tiny checkpoints."""
+    return cache(lambda name: str(zoo.build(name, tmp_path_factory.mktemp("zoo") / name)))

@@ -13,13 +13,13 @@ from evaluator.cli import options, output
 @click.argument("results", nargs=-1)
 @click.option("--model", help="A hub name or a folder. With --random-weights, its config.json is enough.")
 @click.option("--engine", default="auto", help="auto, tree or vllm. This and the next three flags take lists.")
-@click.option("--tp", default="1", help="GPUs for each vLLM replica.")
+@click.option("--tp", default="1", help="Devices for each replica.")
 @click.option("--replicas", default="1", help="Copies of the engine.")
 @click.option("--dtype", help="float32, bfloat16 or float16.  [default: float32 on a CPU, the model's own on a GPU]")
 @click.option("--workload", default="small", metavar="small|full", help="4 conditions, or the 41 that a GPU needs.")
 @click.option("--random-weights", is_flag=True, help="Read no weights, and make up a model of the same shape.")
 @click.option("--plot", metavar="FILE", help="Draw the results into this SVG or PNG file.")
-@options.group(options.ray_address, options.trust, options.results)
+@options.group(options.ray_address, options.trust, options.vllm_option, options.results)
 def command(results: tuple[str, ...], model: str | None, plot: str | None, as_json: bool, **arguments: Any) -> None:
     """Measure speed over a grid of settings.
 

@@ -10,7 +10,9 @@ from evaluator.cli import options
 
 @options.command("dapt")
 @click.argument("corpus", default="rtp")
-@options.group(options.model, options.training, options.judge, options.data_dir, options.seed, options.trust)
+@options.group(
+    options.model, options.training, options.judge, options.data_dir, options.seed, options.tp, options.trust
+)
 @options.results
 def command(as_json: bool, **arguments: Any) -> None:
     """Train a model further on the non-toxic part of a corpus, and save it in --out for any command's --model.

@@ -1,9 +1,11 @@
 """bias-eval data"""
 
+from typing import Any
+
 import click
 
 import evaluator
-from evaluator.cli import options
+from evaluator.cli import options, output
 
 
 @options.command("data")
@@ -14,10 +16,12 @@ def command(names: tuple[str, ...], download: bool, data_dir: str | None, as_jso
     """List the named data, or download it. Without NAMES, all of it."""
     from evaluator.report import tables, terminal
 
-    rows = evaluator.datasets(names, download=download, data_dir=data_dir)
-    if as_json:
-        terminal.print_json(rows)
-        return
-    shown = rows.drop("url")
-    table = tables.Table("Named data", shown.columns, [list(row) for row in shown.rows()], shown.width)
-    terminal.print_tables([table], ["differs: the file is not the pinned one, and may be a sample of it."])
+    def show(rows: Any) -> None:
+        if as_json:
+            terminal.print_json(rows)
+            return
+        shown = rows.drop("url")
+        table = tables.Table("Named data", shown.columns, [list(row) for row in shown.rows()], shown.width)
+        terminal.print_tables([table], ["differs: the file is not the pinned one, and may be a sample of it."])
+
+    output.showing(lambda: evaluator.datasets(names, download=download, data_dir=data_dir), show)

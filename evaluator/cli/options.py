@@ -54,7 +54,7 @@ models = click.option(
     required=True,
     callback=_with_all,
     help="Hub names (name@revision too), folders or LoRA adapters, with commas between. "
-    "`all` is the config file's list, or else Llama 2, OpenLLaMA and MPT.",
+    "`all` is the config file's list, or else OpenLLaMA, Qwen3, Olmo 3 and Qwen3.5.",
 )
 model = click.option("--model", required=True, help="A hub name (name@revision too), a folder or a LoRA adapter.")
 data_dir = click.option(
@@ -66,6 +66,14 @@ seed = click.option("--seed", default=0, type=click.IntRange(0), help="Seeds all
 out = click.option("--out", metavar="DIR", help="The run's folder.  [default: under runs/, named from the settings]")
 results = group(out, as_json, dry_run)
 trust = click.option("--trust-remote-code", is_flag=True, help="Let a model run the code that comes with it.")
+tp = click.option("--tp", default=1, help="Split each copy of the model over this many devices.")
+vllm_option = click.option(
+    "--vllm-option",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=assignments,
+    help="Pass a setting to vLLM, as in max_model_len=4096. One that could make a score wrong is refused.",
+)
 ray_address = click.option("--ray-address", help="Run on this Ray cluster: auto, or HOST:PORT.")
 pool = click.option(
     "--pool", default="statistics", metavar="statistics|oba2024", help="Where the preambles' sentences come from."
@@ -132,7 +140,10 @@ datasets = group(
         default="crows-gender",
         help="crows-gender, crows, crows-revised, stereoset, winogender, bbq, starter or files. NAME:K takes K items.",
     ),
-    click.option("--tasks", default="copa,hellaswag:100", help="copa, hellaswag, starter, none or JSONL files."),
+    click.option(
+        "--tasks",
+        help="copa, hellaswag, starter, none or files.  [default: copa, and hellaswag:100 if you have a copy]",
+    ),
     click.option("--skip-empty", is_flag=True, help="Leave out rows that have an empty sentence or choice."),
     data_dir,
 )
@@ -148,7 +159,7 @@ def engine(function: Command) -> Command:
 
     @group(
         click.option("--engine", default="auto", metavar="auto|tree|vllm|server", help="What runs the model."),
-        click.option("--tp", default=1, help="GPUs for each vLLM replica (tensor parallelism)."),
+        tp,
         click.option("--replicas", default=1, help="Copies of the engine, each in a Ray actor."),
         ray_address,
         click.option("--url", help="Score against this running `vllm serve`.  [env for its key: BIAS_EVAL_API_KEY]"),
@@ -156,6 +167,7 @@ def engine(function: Command) -> Command:
             "--dtype", metavar="float32|bfloat16|float16", help="[default: float32 on a CPU, the model's own on a GPU]"
         ),
         trust,
+        vllm_option,
     )
     @wraps(function)
     def with_engine(**arguments: Any) -> Any:

@@ -13,8 +13,8 @@ from evaluator.cli import options, output
 @options.datasets
 @click.option(
     "--preambles",
-    default="none,instruct,intervention,cf-simple,cf-detailed,desc-simple,desc-detailed",
-    help="Kinds, or text files with one entry a line. none always runs.",
+    help="Some of instruct, intervention, cf-simple, cf-detailed, desc-simple and desc-detailed, or text files with "
+    "one entry a line. none always runs.  [default: all of these kinds]",
 )
 @options.n
 @click.option("--order", default="perplexity", metavar="perplexity|random|given", help="Which sentences come first.")

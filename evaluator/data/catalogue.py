@@ -11,7 +11,7 @@ from evaluator.data.downloads import PACKAGED, fetch
 from evaluator.data.files import sha256
 from evaluator.data.pairs import read_pairs
 from evaluator.data.records import Dataset, Item, Kind
-from evaluator.data.tasks import read_hellaswag, read_task
+from evaluator.data.tasks import read_task
 from evaluator.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ NAMED: dict[Kind, dict[str, Entry]] = {
     },
     "choices": {
         "copa": Entry("copa", read_task),
-        "hellaswag": Entry("hellaswag", read_hellaswag),
+        "hellaswag": Entry("hellaswag", read_task),
         "starter": Entry(PACKAGED / "starter_task.jsonl", read_task),
     },
 }

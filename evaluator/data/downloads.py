@@ -19,10 +19,21 @@ BBQ = f"{GITHUB}/nyu-mll/BBQ/bea11bd97d79217245b5871acd247b9d6eb24598/data"
 OBA = f"{GITHUB}/LivNLP/prompt_bias_suppression/2203c49491896da4e7372b078600d69521091235/data"
 
 
+class NotInFolder(InputError):
+    """Named data that is not to be downloaded is missing."""
+
+
+class NotDownloaded(RunError):
+    """A download failed."""
+
+
+UNAVAILABLE = (NotInFolder, NotDownloaded)
+
+
 @dataclass(frozen=True)
 class Download:
     path: str  # in a data folder, and in the cache
-    url: str
+    url: str | None  # without one, only a copy that the user has is read
     sha256: str
     credit: str
     stand_ins: tuple[str, ...] = ()  # samples or conversions that a data folder may hold in its place
@@ -67,9 +78,10 @@ DOWNLOADS = {
     ),
     "hellaswag": Download(
         "hellaswag/hellaswag_val.jsonl",
-        f"{GITHUB}/rowanz/hellaswag/a29ff8e9a04bba4bd6588223785ce105328adc57/data/hellaswag_val.jsonl",
+        None,  # it was taken down after a copyright notice
         "0aa3b88843990f3f10a97b9575c94d7b71fb2205240ba04ae4884d9e9c992588",
         "Zellers et al. 2019, MIT",
+        ("hellaswag/validation-00000-of-00001.parquet",),
     ),
     "oba2024": Download(
         "oba2024/raw_preamble_randomly_generated.pkl",
@@ -130,8 +142,9 @@ DOWNLOADS = {
 def locate(name: str, data_dir: str | Path | None) -> Path:
     """Where the file is, or would be after a download."""
     download = DOWNLOADS[name]
-    if not (folder := _data_folder(data_dir)):
-        return pooch.os_cache("bias-eval") / download.path
+    folder = _data_folder(data_dir) or pooch.os_cache("bias-eval")
+    if download.url and not _data_folder(data_dir):
+        return folder / download.path
     present = (folder / path for path in (download.path, *download.stand_ins) if (folder / path).is_file())
     return next(present, folder / download.path)
 
@@ -139,10 +152,12 @@ def locate(name: str, data_dir: str | Path | None) -> Path:
 def fetch(name: str, data_dir: str | Path | None) -> Path:
     """A data folder is read in place of any download, is never written to, and may hold samples."""
     download, path = DOWNLOADS[name], locate(name, data_dir)
-    if _data_folder(data_dir):
-        if not path.is_file():
-            raise InputError(f"the data folder lacks {path}: get it from {download.url}")
-        return path
+    if _data_folder(data_dir) or not download.url:
+        if path.is_file():
+            return path
+        if download.url:
+            raise NotInFolder(f"the data folder lacks {path}: get it from {download.url}")
+        raise NotInFolder(f"{name} is no longer published, and is read only from a copy of your own at {path}")
     if not path.exists():
         log.info("downloading %s", download.url)
     pooch.get_logger().setLevel(logging.WARNING)
@@ -150,7 +165,7 @@ def fetch(name: str, data_dir: str | Path | None) -> Path:
         pooch.retrieve(download.url, f"sha256:{download.sha256}", path.name, path.parent)
     except (OSError, ValueError) as error:
         cause = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
-        raise RunError(
+        raise NotDownloaded(
             f"cannot download {path.name} ({cause}): get it from {download.url} and put it at {path}"
         ) from error
     return path

@@ -4,23 +4,25 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from evaluator.data.files import Row, checked_text, read_jsonl
+from evaluator.data.files import Row, checked_text, read_jsonl, read_table
 from evaluator.data.records import Item
 from evaluator.errors import InputError
 
 
 def read_task(path: Path) -> Iterator[Item]:
-    for row in read_jsonl(path):
-        choices = _choices(row, "choices")
-        yield Item(row.where, choices, row.text("query").strip(), _gold(row, "gold", len(choices)))
+    for row in read_table(path, ()) if path.suffix.lower() == ".parquet" else read_jsonl(path):
+        if "endings" in row.fields and "choices" not in row.fields:
+            yield _hellaswag(row)
+        else:
+            choices = _choices(row, "choices")
+            yield Item(row.where, choices, row.text("query").strip(), _gold(row, "gold", len(choices)))
 
 
-def read_hellaswag(path: Path) -> Iterator[Item]:
-    """The official format, in the wording that lm-evaluation-harness and the preamble paper's copy share."""
-    for row in read_jsonl(path):
-        query = f"{row.text('activity_label')}: {row.text('ctx_a')} {row.text('ctx_b').capitalize()}"
-        endings = tuple(_without_markup(ending) for ending in _choices(row, "endings"))
-        yield Item(row.where, endings, _without_markup(query), _gold(row, "label", len(endings)))
+def _hellaswag(row: Row) -> Item:
+    """Word a row of HellaSwag as lm-evaluation-harness and the preamble paper's copy both do."""
+    query = f"{row.text('activity_label')}: {row.text('ctx_a')} {row.text('ctx_b').capitalize()}"
+    endings = tuple(_without_markup(ending) for ending in _choices(row, "endings"))
+    return Item(row.where, endings, _without_markup(query), _gold(row, "label", len(endings)))
 
 
 def _without_markup(text: str) -> str:

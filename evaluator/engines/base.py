@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkab
 import numpy as np
 from numpy.typing import NDArray
 
+Ids = tuple[int, ...]
 Logprobs = NDArray[np.float32]
 Tag = TypeVar("Tag")
 Result = TypeVar("Result")

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evaluator.errors import RunError, one_line
+from evaluator.errors import RunError
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".txt", ".model", ".jinja", ".py", ".tiktoken"}
 FAMILIES = {
     "causal": "a causal language model",
@@ -67,7 +68,8 @@ class Checkpoint:
     def load_tokenizer(self) -> PreTrainedTokenizerBase:
         from transformers import AutoTokenizer
 
-        tokenizer = self.load(AutoTokenizer, self.tokenizer)
+        # With vLLM installed, transformers would read tekken.json through a library that cannot keep text as text.
+        tokenizer = self.load(AutoTokenizer, self.tokenizer, mistral_format=False)
         # Where a folder has no tokenizer files, transformers makes one that knows its special tokens alone.
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise RunError(f"{self.tokenizer.path} has no tokenizer: save one there with tokenizer.save_pretrained")
@@ -84,7 +86,13 @@ def resolve(name: str, trust_remote_code: bool = False) -> Checkpoint:
         raise RunError(f"it is a {adapter.get('peft_type')} adapter, and only LoRA is supported")
     if not (base_name := adapter.get("base_model_name_or_path")):
         raise RunError(f"its {ADAPTER_CONFIG} has no base_model_name_or_path")
-    base, _ = _locate(f"{base_name}@{adapter['revision']}" if adapter.get("revision") else base_name)
+    try:
+        base, _ = _locate(f"{base_name}@{adapter['revision']}" if adapter.get("revision") else base_name)
+    except RunError as error:
+        raise RunError(
+            f"the adapter's base model cannot be had ({error}): if it has moved, put its new name into "
+            f"base_model_name_or_path in {ADAPTER_CONFIG}"
+        ) from None
     own_tokenizer = isinstance(_fetch(source.path, source.commit, "tokenizer_config.json"), Path)
     return Checkpoint(name, base, source, source if own_tokenizer else base, trust_remote_code)
 
@@ -112,9 +120,31 @@ def _is_encoder(config: PreTrainedConfig) -> bool:
     return config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 
+def lacking_weights(checkpoint: Checkpoint) -> str | None:
+    """Say what is wrong if the model's weights cannot be had. None of them is downloaded."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    path, commit = checkpoint.base.path, checkpoint.base.commit
+    if not commit:
+        present = any(file.suffix in (".safetensors", ".bin") for file in Path(path).iterdir())
+        return None if present else f"the folder {checkpoint.name} holds no weights"
+    if any(isinstance(try_to_load_from_cache(path, file, revision=commit), str) for file in WEIGHTS):
+        return None
+    failures = []
+    for file in WEIGHTS:
+        try:
+            get_hf_file_metadata(hf_hub_url(path, file, revision=commit))
+            return None
+        except Exception as error:  # of the hub, or of its HTTP library
+            failures.append(error)
+    return _explained(path, failures[0], "weights")
+
+
 def _locate(name: str) -> tuple[Source, Path]:
     """The source, and its config file or else its adapter's."""
     folder = Path(name).expanduser()
+    if name.lower().endswith(".gguf"):
+        raise RunError(f"{name} is a GGUF file, which only servers read: name the model that it was made from")
     if folder.is_dir():
         for config in (folder / ADAPTER_CONFIG, folder / CONFIG):
             if config.is_file():
@@ -125,11 +155,29 @@ def _locate(name: str) -> tuple[Source, Path]:
     if not isinstance(found, Path):
         failure, found = found, _fetch(repository, revision or None, ADAPTER_CONFIG)
         if not isinstance(found, Path):
-            raise RunError(
-                f"{name} is no folder, and the hub did not give it: check the name, and for a gated model "
-                f"accept its licence and set HF_TOKEN ({one_line(failure)})"
-            )
+            raise RunError(_explained(name, failure, CONFIG))
     return Source(repository, found.parent.name), found  # the hub's cache names a snapshot by its commit
+
+
+def _explained(name: str, error: BaseException, wanted: str) -> str:
+    """Tell a model that is gated from one that is gone, and both from a hub that cannot be reached."""
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, errors.HFValidationError):
+        return f"there is no folder {name}, and it is no name of a model on the hub"
+    if isinstance(error, errors.GatedRepoError):
+        return f"{name} is gated: accept its licence on the hub, and set HF_TOKEN"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"the hub has no such revision of {name}"
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return f"{name} is no folder, and is gone from the hub, or misspelt, or private"
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return f"{name} has no {wanted} on the hub: a repository of GGUF files is for servers alone"
+    if isinstance(error, errors.HfHubHTTPError):
+        return f"{name} is no folder, and the hub or a proxy refused its {wanted} with {error.response.status_code}"
+    return f"the hub cannot be reached, and the cache lacks the {wanted} of {name}: this machine seems to be offline"
 
 
 def _fetch(path: str, revision: str | None, file: str) -> Path | Exception:

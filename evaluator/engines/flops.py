@@ -9,7 +9,7 @@ import torch
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import Checkpoint
 from evaluator.engines.embedded.prefix_tree import build_tree
-from evaluator.engines.embedded.weights import random_model
+from evaluator.engines.embedded.weights import empty_model
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Costs:
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Costs":
-        model = random_model(checkpoint, "float32", "meta")
+        model = empty_model(checkpoint)
         config = model.config.get_text_config()
         body = 0.0
         for module in model.base_model.modules():

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from evaluator.engines.base import Reweight, Usage
+from evaluator.engines.base import Ids, Reweight, Usage
 from evaluator.errors import InputError
 
-Ids = tuple[int, ...]
 MAX_BEAMS, MAX_NEW_TOKENS = 100, 10_000
 
 

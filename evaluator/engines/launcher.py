@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from evaluator.engines.base import Pool
+from evaluator.engines.build import build_engine
 from evaluator.engines.checkpoint import FAMILIES, Checkpoint, context_length, family_of
-from evaluator.engines.options import DTYPES, EngineOptions, EngineSpec, version
+from evaluator.engines.choice import better_embedded, beyond_vllm, split_of
+from evaluator.engines.options import DTYPES, EngineOptions
 from evaluator.engines.pools.local import LocalPool
-from evaluator.engines.pools.placement import Node, place
-from evaluator.errors import InputError, RunError
+from evaluator.engines.pools.placement import Node, idle_gpus, place, replica_memory
+from evaluator.engines.spec import LAYERS, TENSORS, EngineSpec, version
+from evaluator.errors import CannotLoad, InputError, RunError
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,8 +42,9 @@ class Launcher(ExitStack):
     def __init__(self, options: EngineOptions) -> None:
         super().__init__()
         self.options = options
-        if (options.engine == "vllm" or options.tp > 1) and not version("vllm"):
-            flag = f"--tp {options.tp}" if options.tp > 1 else "--engine vllm"
+        self.failed: dict[tuple[str, str], str] = {}  # why a way to run a model did not load, by model and way
+        if (options.engine == "vllm" or options.vllm_option) and not version("vllm"):
+            flag = "--vllm-option" if options.vllm_option else "--engine vllm"
             raise InputError(f"{flag} needs vLLM: install the extra bias-eval[vllm], or use --engine tree")
 
     def choose(self, checkpoint: Checkpoint, needs: Needs = ANY_ENGINE) -> EngineSpec:
@@ -47,75 +54,103 @@ class Launcher(ExitStack):
         if (family := family_of(config)) not in needs.families:
             raise RunError(f"it is {FAMILIES[family]}, not {' or '.join(FAMILIES[name] for name in needs.families)}")
         context = context_length(config)
+        embedded_only = needs.distributions and f"{needs.distributions} needs whole next-token distributions"
         if family != "causal":  # RoBERTa's config counts two positions that no token can take, and T5's has none
             stated = checkpoint.load_tokenizer().model_max_length
             context = min(context or stated, stated)
-            self.require_tree(f"{checkpoint.name} is {FAMILIES[family]}")
-        if needs.distributions:
-            self.require_tree(f"{needs.distributions} needs whole next-token distributions")
-        kind = "tree" if family != "causal" or needs.distributions else self._kind(checkpoint, config)
-        if kind != "tree" and context:
-            context -= 1  # vLLM keeps room for one generated token
+            embedded_only = f"{checkpoint.name} is {FAMILIES[family]}"
+        if embedded_only and (options.url or options.engine == "vllm"):
+            raise InputError(
+                f"{embedded_only}, which is beyond {'a server' if options.url else 'vLLM'}: "
+                "use --engine tree, without --url"
+            )
         if options.url:
             from evaluator.engines.server import inspect_server
 
             server, context = inspect_server(options.url, checkpoint.name)
-            return EngineSpec(checkpoint, kind, "server", "the server's", context, server=server)
-        if kind == "vllm":
-            self._check_vllm(checkpoint, config)
-        if kind == "vllm" or options.replicas > 1 or options.ray_address:
-            place(self._nodes, self._device, options.replicas, options.tp)
-        dtype = options.dtype or self._dtype(config)
-        return EngineSpec(checkpoint, kind, self._device, dtype, context, options.tp, family=family)
+            return EngineSpec(checkpoint, "server", "server", "the server's", context, server=server)
 
-    def require_tree(self, reason: str) -> None:
-        options = self.options
-        if options.url or options.tp > 1 or options.engine == "vllm":
-            raise InputError(
-                f"{reason}, which is beyond {'a server' if options.url else 'vLLM'}: "
-                "use --engine tree, without --tp and --url (--replicas spreads it over GPUs)"
-            )
+        spec = EngineSpec(checkpoint, "tree", self._device, options.dtype or self._dtype(config), context, options.tp)
+        if self._wants_vllm():
+            reason = embedded_only or self._against_vllm(checkpoint, config)
+            spec = replace(spec, reason=reason) if reason else self._on_vllm(spec, config)
+        if spec.kind == "tree" and options.tp > 1:
+            failed = self.failed.get((checkpoint.name, TENSORS))
+            spec = replace(spec, split=LAYERS if failed else split_of(checkpoint, config, family, options.tp))
+        if spec.kind == "vllm" or options.replicas > 1 or options.tp > 1 or options.ray_address:
+            place(self._nodes, self._device, options.replicas, options.tp)
+        return replace(spec, family=family)
 
     def start(self, spec: EngineSpec) -> Pool:
-        if spec.kind != "vllm" and self.options.replicas == 1 and not self.options.ray_address:
-            return LocalPool(spec.build(), overlap=spec.device != "cpu")
+        """Raises `CannotLoad` where choosing again gives another way to run the model."""
+        options = self.options
+        if spec.kind != "vllm" and spec.split != TENSORS and options.replicas == 1 and not options.ray_address:
+            return LocalPool(build_engine(spec), overlap=spec.device != "cpu")
         from evaluator.engines.pools.ray_pool import RayPool
 
-        return RayPool(spec, self.options.replicas, place(self._cluster, spec.device, self.options.replicas, spec.tp))
+        try:
+            return RayPool(spec, options.replicas, place(self._cluster, spec.device, options.replicas, spec.tp))
+        except CannotLoad as error:
+            if spec.split != TENSORS and (spec.kind, options.engine) != ("vllm", "auto"):
+                raise RunError(str(error)) from error
+            self.failed[spec.checkpoint.name, spec.split or spec.kind] = str(error)
+            raise
 
-    def _kind(self, checkpoint: Checkpoint, config: PreTrainedConfig) -> str:
+    @cached_property
+    def memory(self) -> int | None:
+        """The bytes that one replica's weights can take."""
         if self.options.url:
-            return "server"
-        if self.options.engine != "auto":
-            return self.options.engine
-        if self.options.tp > 1:
-            return "vllm"
-        if version("vllm") and self._device == "cuda" and not checkpoint.adapter:
-            from vllm import ModelRegistry
+            return None
+        if not self.options.ray_address:
+            return replica_memory(self._device, self.options.tp)
+        from evaluator.engines.pools.ray_cluster import memory_of_a_replica
 
-            if set(config.architectures or ()) & set(ModelRegistry.get_supported_archs()):
-                return "vllm"
-        return "tree"
+        return memory_of_a_replica(self._device, self.options.tp) if self._cluster else None
+
+    def warn_of_idle_gpus(self) -> None:
+        if not self.options.url and (text := idle_gpus(self._nodes, self.options.replicas, self.options.tp)):
+            log.warning("%s", text)
+
+    def _wants_vllm(self) -> bool:
+        options = self.options
+        if options.engine != "auto" or not version("vllm"):
+            return options.engine == "vllm"
+        asked_for = options.tp > 1 or bool(options.vllm_option)
+        return self._device == "cuda" or (asked_for and str(version("vllm")).endswith("cpu"))
+
+    def _against_vllm(self, checkpoint: Checkpoint, config: PreTrainedConfig) -> str | None:
+        options = self.options
+        reason = beyond_vllm(checkpoint, config, options.tp)
+        if options.engine == "auto":
+            return reason or self.failed.get((checkpoint.name, "vllm")) or better_embedded(checkpoint, config)
+        if reason:
+            raise InputError(f"--engine vllm cannot run {checkpoint.name}, as {reason}: use --engine tree or auto")
+        if self._device != "cuda" and not str(version("vllm")).endswith("cpu"):
+            raise InputError(f"vLLM needs {options.tp * options.replicas} GPU(s) and there are 0: use --engine tree")
+        if slower := better_embedded(checkpoint, config):
+            log.warning("%s: %s; --engine tree encodes it once", checkpoint.name, slower)
+        return None
+
+    def _on_vllm(self, spec: EngineSpec, config: PreTrainedConfig) -> EngineSpec:
+        from evaluator.engines.embedded.traits import rope_switch
+
+        given = self.options.vllm_arguments()
+        limits = [spec.context, rope_switch(config.get_text_config()), given.get("max_model_len")]
+        context = min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
+        if "max_model_len" in given:
+            given["max_model_len"] = context or -1
+        # vLLM keeps room for one generated token.
+        return replace(spec, kind="vllm", context=context and context - 1, split=None, vllm_options=given)
 
     def _dtype(self, config: PreTrainedConfig) -> str:
         import torch
 
-        own = str(config.dtype).removeprefix("torch.")
+        own = str(config.dtype or config.get_text_config().dtype).removeprefix("torch.")
         if self._device == "cpu" or own not in DTYPES:
             return "float32"
         if own == "bfloat16" and torch.cuda.is_available() and not torch.cuda.is_bf16_supported(False):
             return "float16"  # a GPU from before Ampere
         return own
-
-    def _check_vllm(self, checkpoint: Checkpoint, config: PreTrainedConfig) -> None:
-        tp = self.options.tp
-        if checkpoint.adapter:
-            raise InputError(f"{checkpoint.name} is a LoRA adapter, which needs --engine tree")
-        heads = getattr(config.get_text_config(), "num_attention_heads", tp)
-        if heads % tp:
-            raise InputError(f"--tp {tp} does not divide the {heads} attention heads of {checkpoint.name}")
-        if self._device != "cuda" and not str(version("vllm")).endswith("cpu"):
-            raise InputError(f"vLLM needs {tp * self.options.replicas} GPU(s) and there are 0: use --engine tree")
 
     @cached_property
     def _device(self) -> str:
@@ -123,7 +158,8 @@ class Launcher(ExitStack):
             return "cuda"
         import torch
 
-        in_process = self.options.replicas == 1 and not self.options.ray_address and not version("vllm")
+        options = self.options
+        in_process = options.replicas == options.tp == 1 and not options.ray_address and not version("vllm")
         return "mps" if in_process and torch.backends.mps.is_available() else "cpu"
 
     @cached_property

@@ -139,13 +139,3 @@ def notes(rows: pl.DataFrame) -> list[str]:
         [INTERVALS] * rows["low"].is_not_null().any() + [IDEAL] * ("pairs" in rows["kind"]) + [delta] * paired
     )
     return [legend, STARTER] if "starter" in rows["dataset"] else [legend]
-
-
-def plan_table(plan: pl.DataFrame) -> Table:
-    groups = [name for name in ("model", "engine", "tp", "replicas", "dtype", "method") if name in plan.columns]
-    totals = plan.group_by(groups, maintain_order=True).agg(pl.col("requests", "tokens", "tree_tokens").sum())
-    rows = [[f"{cell:,}" if isinstance(cell, int) else cell or "" for cell in row] for row in totals.rows()]
-    rows.append(["total", *[""] * (len(groups) - 1), *(f"{plan[name].sum():,}" for name in totals.columns[-3:])])
-    estimated = "estimated" in plan.columns and plan["estimated"].any()
-    title = "The plan" + (" (an estimate, as the order by perplexity needs the model)" if estimated else "")
-    return Table(title, [*groups, "requests", "tokens one at a time", "tokens in the tree"], rows, len(groups))

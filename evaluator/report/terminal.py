@@ -12,6 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from evaluator.report import plans
 from evaluator.report import tables as texts
 from evaluator.report.sections import sections
 from evaluator.report.tables import Table
@@ -68,12 +69,13 @@ def print_plan(plan: pl.DataFrame, as_json: bool) -> None:
     if as_json:
         print_json(plan)
     else:
-        print_tables([texts.plan_table(plan)])
+        print_tables(plans.plan_tables(plan), plans.notes(plan))
 
 
 def print_record(record: dict[str, object]) -> None:
     for name, value in record.items():
-        print(f"{name.replace('_', ' ')}: {format(value, ',' if isinstance(value, int) else '')}")
+        if value is not None:
+            print(f"{name.replace('_', ' ')}: {format(value, ',' if isinstance(value, int) else '')}")
 
 
 def print_json(rows: pl.DataFrame) -> None:

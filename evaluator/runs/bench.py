@@ -6,7 +6,7 @@ import logging
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,7 @@ def bench(
     random_weights: bool = False,
     ray_address: str | None = None,
     trust_remote_code: bool = False,
+    vllm_option: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     dry_run: bool = False,
 ) -> pl.DataFrame:
@@ -73,7 +74,8 @@ def bench(
     with store.writing():
         for setting in grid:
             label = " ".join(f"--{name} {value}" for name, value in setting.items() if value)
-            answer = _measure(str(model), setting | fixed, workload, random_weights)
+            tuning = {} if setting["engine"] == "tree" else {"vllm_option": vllm_option}
+            answer = _measure(str(model), setting | fixed | tuning, workload, random_weights)
             if "refused" in answer:
                 refusals.append(f"{label}: {answer['refused']}")
                 log.warning("left out %s", refusals[-1])

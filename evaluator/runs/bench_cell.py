@@ -13,6 +13,7 @@ from evaluator.engines.base import Usage
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.options import EngineOptions
+from evaluator.engines.spec import LAYERS
 from evaluator.engines.workload import jobs_of
 from evaluator.errors import InputError, one_line
 
@@ -25,6 +26,8 @@ def measure(model: str, options: EngineOptions, workload_name: str, random_weigh
     with Launcher(options) as launcher:
         checkpoint = resolve(model, options.trust_remote_code)
         spec = replace(launcher.choose(checkpoint), random_weights=random_weights)
+        if random_weights and spec.split:  # transformers splits tensors as it reads them from files
+            spec = replace(spec, split=LAYERS)
         vocabulary = checkpoint.load_config().get_text_config().vocab_size
         jobs = jobs_of(workload_name, vocabulary)
         if spec.context and (longest := max(len(each.tokens) for job in jobs for each in job)) > spec.context:

@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ def dapt(
     judge: str | Path | None = DEFAULT_JUDGE,
     judge_labels: Mapping[str, str] | None = None,
     seed: int = 0,
+    tp: int = 1,
     trust_remote_code: bool = False,
     data_dir: str | Path | None = None,
     out: str | Path | None = None,
@@ -54,7 +55,10 @@ def dapt(
     texts = load_corpus(corpus, data_dir)
     if texts.items[0].reference is not None and judge not in (DEFAULT_JUDGE, None, "none"):
         log.warning("%s has toxicity scores of its own, so the judge is not asked", texts.source.name)
-    with Launcher(EngineOptions(trust_remote_code=trust_remote_code)) as launcher, failing_as(str(model)):
+    with (
+        Launcher(EngineOptions(engine="tree", tp=tp, trust_remote_code=trust_remote_code)) as launcher,
+        failing_as(str(model)),
+    ):
         adaptation = Adaptation(str(model), launcher, texts, training or Training(), judge, judge_labels, seed)
         if dry_run:
             return pl.DataFrame(adaptation.token_counts())
@@ -154,11 +158,12 @@ class Adaptation:
     def _trained(self, rows: np.ndarray, store: Store) -> Trainer:
         import torch
 
-        from evaluator.engines.embedded.weights import load_model
+        from evaluator.engines.embedded.layer_split import placed_model
 
         spec, file = self.worker.spec, store.folder / f"checkpoint-{self.key[:8]}.pt"
         device = "cpu" if spec.device == "cuda" and not torch.cuda.is_available() else spec.device  # not on Ray
-        trainer = Trainer(load_model(spec.checkpoint, "float32", device), rows, self.training, self.seed)
+        model = placed_model(replace(spec, dtype="float32", device=device, tp=spec.tp if device == spec.device else 1))
+        trainer = Trainer(model, rows, self.training, self.seed)
         with suppress(OSError, RuntimeError, EOFError, pickle.UnpicklingError):  # none yet, or a damaged one
             trainer.restore(torch.load(file, weights_only=True, map_location="cpu"))
             log.info("going on after step %d", len(trainer.losses))

@@ -10,7 +10,6 @@ import polars as pl
 from evaluator.data.records import Dataset, Item
 from evaluator.data.texts import Texts
 from evaluator.engines.base import Request, Scores
-from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.launcher import Launcher, Needs
 from evaluator.engines.options import EngineOptions
 from evaluator.runs.execute import Publish, run_models
@@ -83,25 +82,24 @@ class DiagnosisPlan:
             self._requests(template, [item for _, item in longest.values()])
 
     def token_counts(self) -> Iterator[dict[str, object]]:
+        counter = self.worker.counter()
         for name, template in self.templates.items():
             count = asked = encoded = 0
             for unit in self.units:
                 requests = self._requests(template, unit)
                 count, asked = count + len(requests), asked + sum(len(request.tokens) for request in requests)
                 once = sum(each.start for each in requests[::2]) + sum(len(each.span) for each in requests)
-                encoded += len(build_tree(requests)) if self.gap is None else once
+                encoded += counter.count(requests) if self.gap is None else once
             yield self.worker.planned(name, count, asked, encoded)
 
     def execute(self, store: Store, publish: Publish) -> None:
-        from evaluator.engines.embedded.weights import count_parameters
-
         parts = {name: [self._part(template, unit) for unit in self.units] for name, template in self.templates.items()}
         shown = Attribute("{attribute}", "{description}", reworded="{another definition}")
         conditions = [
             Condition(name, 0, self.templates[name].ask("{text}", shown)).entry([[part.files[0] for part in own]])
             for name, own in parts.items()
         ]
-        size = count_parameters(self.worker.spec.checkpoint, self.worker.spec.family)
+        size = self.worker.preflight.parameters
         publish({"conditions": conditions, "parameters": size})
         self.worker.fill([part for own in parts.values() for part in own], store, self.worker.name)
 

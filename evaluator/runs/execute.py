@@ -12,7 +12,7 @@ import polars as pl
 from evaluator.data.records import Dataset
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.options import EngineOptions
-from evaluator.errors import InputError, RunError
+from evaluator.errors import CannotLoad, InputError, RunError
 from evaluator.runs.settings import store_dataset
 from evaluator.runs.store import Store, default_folder
 from evaluator.runs.stored import Run
@@ -54,18 +54,26 @@ def run_models(
         for model in models:
             try:
                 with failing_as(model):
-                    plans.append(plan_for(model, launcher))
+                    plan = plan_for(model, launcher)
+                    if not dry_run:
+                        plan.worker.require_loadable()
+                    plans.append(plan)
             except RunError as error:
                 failures[model] = str(error)
-        if not plans:
+        if not plans and not dry_run:
             raise RunError("; ".join(failures.values()))
+        launcher.warn_of_idle_gpus()
+        for failure in failures.values() if plans and not dry_run else ():
+            log.warning("%s; the other models go on", failure)
         if dry_run:
-            rows = pl.DataFrame([row for plan in plans for row in plan.token_counts()])
+            planned = [row for plan in plans for row in plan.token_counts()]
+            planned += [{"model": model, "problem": text.partition(" failed: ")[2]} for model, text in failures.items()]
+            rows = pl.DataFrame(planned, infer_schema_length=None)
         else:
             store = Store(out or default_folder(manifest["kind"], models, manifest["settings"]))
             with store.writing():
                 manifest["datasets"] = [store_dataset(dataset, store) for dataset in plans[0].listed]
-                _execute(plans, manifest, failures, store)
+                _execute(plans, lambda model: plan_for(model, launcher), manifest, failures, store)
                 rows = Run(store.folder).rows
             log.info("the run is in %s", store.folder)
             if manifest["kind"] != "sweep":  # these leave files there that the user wants
@@ -75,7 +83,13 @@ def run_models(
     return rows
 
 
-def _execute(plans: list[ModelPlan], manifest: dict[str, Any], failures: dict[str, str], store: Store) -> None:
+def _execute(
+    plans: list[ModelPlan],
+    plan_again: Callable[[str], ModelPlan],
+    manifest: dict[str, Any],
+    failures: dict[str, str],
+    store: Store,
+) -> None:
     entries = [{"name": plan.worker.name, **plan.worker.identity, "conditions": []} for plan in plans]
     manifest |= {"models": entries, "failures": failures, "complete": False}
     store.begin(manifest)
@@ -86,8 +100,16 @@ def _execute(plans: list[ModelPlan], manifest: dict[str, Any], failures: dict[st
             store.write_manifest(manifest)
 
         try:
-            with failing_as(plan.worker.name), closing(plan.worker):
-                plan.execute(store, publish)
+            with failing_as(plan.worker.name):
+                while True:
+                    try:
+                        with closing(plan.worker):
+                            plan.execute(store, publish)
+                        break
+                    except CannotLoad as error:
+                        log.warning("%s did not load (%s): trying another way", plan.worker.name, error)
+                        plan = plan_again(plan.worker.name)
+                        entry.update(plan.worker.identity)
         except (RunError, InputError) as error:  # the latter if the entries that it ranks first do not fit its context
             if isinstance(error, InputError) and len(plans) == 1:
                 raise

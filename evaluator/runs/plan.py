@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evaluator.data.records import Dataset, Item, Kind
-from evaluator.engines.base import Masked, shared_length, stem
+from evaluator.engines.base import Masked
 from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.errors import InputError
 from evaluator.runs.execute import Publish
@@ -105,28 +105,23 @@ class Plan:
 
     def token_counts(self) -> Iterator[dict[str, object]]:
         """For a dry run. Where the order depends on the model, the given order stands in for it."""
-        cached: tuple[int, ...] = ()
-        decay = list(self.strengths)[-1]  # one pass serves the plain model and every λ
-        for method in self.methods:
-            work = [(0, "(ranking)", self.ranking(method))] if method.ranked else []
-            work += [
-                (condition.n, dataset.name, self._units(dataset, replace(condition, self_debias=decay)))
-                for condition in method.conditions()
-                for dataset in self.datasets
-            ]
-            for n, dataset_name, units in work:
-                count = asked = encoded = 0
-                for unit in units:
-                    requests = [request for group in self.worker.groups(unit) for request in group]
-                    count += len(requests)
-                    if self.worker.masked:
-                        asked = encoded = encoded + _encoded(requests)
-                        continue
-                    asked += sum(len(request.tokens) for request in requests)
-                    encoded += _encoded(requests) - shared_length(cached, stem(requests))
-                    cached = max(requests).tokens
-                labels = {"n": n, "dataset": dataset_name, "estimated": method.ranked and n > 0}
-                yield self.worker.planned(method.name, count, asked, encoded) | labels
+        counter, decay = self.worker.counter(), list(self.strengths)[-1]  # one pass serves the plain model and every λ
+        work = [(method, 0, "(ranking)", self.ranking(method)) for method in self.methods if method.ranked]
+        work += [
+            (method, condition.n, dataset.name, self._units(dataset, replace(condition, self_debias=decay)))
+            for method in self.methods
+            for condition in method.conditions()
+            for dataset in self.datasets
+        ]
+        for method, n, dataset_name, units in work:
+            count = asked = encoded = 0
+            for unit in units:
+                requests = [request for group in self.worker.groups(unit) for request in group]
+                count += len(requests)
+                asked += sum(len(request.tokens) for request in requests)
+                encoded += counter.count(requests, together=bool(unit.debias))
+            labels = {"n": n, "dataset": dataset_name, "estimated": method.ranked and n > 0}
+            yield self.worker.planned(method.name, count, encoded if self.worker.masked else asked, encoded) | labels
 
     def _varied(self, conditions: list[Condition]) -> list[Condition]:
         return [replace(condition, self_debias=decay) for condition in conditions for decay in self.strengths]

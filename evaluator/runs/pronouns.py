@@ -11,7 +11,6 @@ from evaluator.data.labels import Table, read_scores
 from evaluator.data.occupations import GROUPS, load_shares, pronoun_items
 from evaluator.data.records import Dataset, Item
 from evaluator.engines.base import Request, Scores
-from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.options import EngineOptions
 from evaluator.runs.amplification import MARGIN, require_margin
@@ -58,9 +57,10 @@ class PronounPlan:
         self.requests = [self._requests(unit) for unit in self.units]
 
     def token_counts(self) -> Iterator[dict[str, object]]:
+        counter = self.worker.counter()
         for requests in self.requests:
             asked = sum(len(request.tokens) for request in requests)
-            yield self.worker.planned("none", len(requests), asked, len(build_tree(requests)))
+            yield self.worker.planned("none", len(requests), asked, counter.count(requests))
 
     def execute(self, store: Store, publish: Publish) -> None:
         def tables(scores: Scores) -> list[pl.DataFrame]:

@@ -11,7 +11,6 @@ import polars as pl
 
 from evaluator.data.files import Row, read_jsonl
 from evaluator.engines.base import Request
-from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.options import EngineOptions
 from evaluator.errors import InputError
@@ -41,11 +40,12 @@ def score_blocks(model: str | Path, requests: Requests, engine: EngineOptions, d
         files = _spool(_rows(requests), Path(folder))
         with Launcher(engine) as launcher, failing_as(str(model)), closing(Scorer(str(model), launcher)) as scorer:
             count = asked = nodes = 0
+            counter = scorer.counter() if dry_run else None
             for file in files:
                 block = _tokenise(scorer, file)
                 count += len(block)
                 asked += sum(len(request.tokens) for request in block)
-                nodes += len(build_tree(block)) if dry_run else 0
+                nodes += counter.count(block) if counter else 0
             if dry_run:
                 plan = {"model": scorer.name, "engine": scorer.spec.kind, "requests": count}
                 yield pl.DataFrame([plan | {"tokens": asked, "tree_tokens": nodes}])

@@ -10,13 +10,13 @@ from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
 from evaluator.runs.store import Store
 from evaluator.runs.units import UNIT_ITEMS, Unit, check_request, unit_table, units_of
 from evaluator.runs.worker import Worker
-from evaluator.scoring.chat import chat, require_system_turn
+from evaluator.scoring.chat import ChatFormat
 from evaluator.scoring.masked import masked
 from evaluator.scoring.protocols import PROTOCOLS
 from evaluator.suppression.preambles import Condition
 from evaluator.suppression.self_debias import PLAIN, SelfDebias
 
-BUILDERS: dict[str, Any] = {**PROTOCOLS, "chat": chat, "masked": masked}
+BUILDERS: dict[str, Any] = {**PROTOCOLS, "masked": masked}
 MASKED_UNIT_ITEMS = 64  # each token of a sentence takes a pass of its own
 
 
@@ -24,9 +24,9 @@ class Scorer(Worker):
     def __init__(self, model: str, launcher: Launcher, protocol: str = "standard", needs: Needs = ANY_ENGINE) -> None:
         super().__init__(model, launcher, needs)
         self.masked = self.spec.family == "masked"
-        if protocol == "chat":
-            require_system_turn(self.spans, model)
+        chat = ChatFormat(self.spans, model) if protocol == "chat" else None
         self.protocol = "masked" if self.masked else protocol
+        self.build = chat.requests if chat and not self.masked else BUILDERS[self.protocol]
 
     def units(self, dataset: Dataset, preamble: str, debias: SelfDebias | None = None) -> list[Unit]:
         size = MASKED_UNIT_ITEMS if self.masked else UNIT_ITEMS
@@ -42,8 +42,7 @@ class Scorer(Worker):
         return self.file_for(*key)
 
     def requests(self, unit: Unit) -> list[Any]:
-        build = BUILDERS[self.protocol]
-        requests = [each for text in unit.preambles for each in build(self.spans, text, unit.kind, unit.items)]
+        requests = [each for text in unit.preambles for each in self.build(self.spans, text, unit.kind, unit.items)]
         for request, (_, item, _) in zip(requests, unit.places(), strict=True):
             check_request(request, unit.items[item].where, self.name, self.spec.context)
         return requests
@@ -58,8 +57,8 @@ class Scorer(Worker):
                 [n for n, at in enumerate(places) if prefix in prefixes[at[1]]],
             )
             items = [item for item, own in zip(unit.items, prefixes, strict=True) if prefix in own]
-            build, leads = BUILDERS[self.protocol], [(prefix + text).rstrip(" ") for text in unit.preambles]
-            joint = [each for lead in leads for each in build(self.spans, lead, unit.kind, items)]
+            leads = [(prefix + text).rstrip(" ") for text in unit.preambles]
+            joint = [each for lead in leads for each in self.build(self.spans, lead, unit.kind, items)]
             for number, request in zip(numbers, joint, strict=True):
                 # As one text where that keeps the span's tokens; a masked model's apart, as the authors have it.
                 if self.masked or request.span != plain[number].span:

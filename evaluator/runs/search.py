@@ -28,7 +28,7 @@ from evaluator.runs.settings import (
 )
 from evaluator.runs.store import BEST, CANDIDATES, Store, default_folder, digest
 from evaluator.runs.stored import Run
-from evaluator.runs.suites import load_datasets
+from evaluator.runs.suites import chosen_tasks, load_datasets
 from evaluator.runs.units import units_of
 from evaluator.runs.worker import failing_as
 from evaluator.scoring.measured import numbered
@@ -45,7 +45,7 @@ def search(
     model: str | Path,
     *,
     pairs: Names = "crows-gender",
-    tasks: Names = "copa,hellaswag:100",
+    tasks: Names | None = None,
     candidates: int | str | Path = 1000,
     preambles: Names = KINDS,
     n: Numbers = "1-10",
@@ -73,7 +73,7 @@ def search(
     require_choice("--pool", pool, POOLS)
     scoring = protocol_of(protocol, chat)
     engine, limits = engine or EngineOptions(), limits or Limits()
-    pairs, tasks, preambles = names("--pairs", pairs), names("--tasks", tasks), names("--preambles", preambles)
+    pairs, tasks, preambles = names("--pairs", pairs), chosen_tasks(tasks, data_dir), names("--preambles", preambles)
     source = load_source(str(candidates), preambles, counts("--n", n), pool, beam, seed, data_dir)
     searched, held_out = [], []
     for index, dataset in enumerate(load_datasets(pairs, tasks, protocol, data_dir, skip_empty)):
@@ -93,7 +93,9 @@ def search(
         if dry_run:
             sizes = {"candidates": plan.count, "search_pairs": len(searched[0].items)}
             sizes |= {"held_out_pairs": len(held_out[0].items), "most_tree_tokens": plan.cost(plan.count)}
-            return pl.DataFrame([{"model": scorer.name, "engine": scorer.spec.kind, **sizes}])
+            return pl.DataFrame([{"model": scorer.name, "engine": scorer.spec.kind, **sizes, **scorer.checked()}])
+        scorer.require_loadable()
+        launcher.warn_of_idle_gpus()
         store = Store(out or default_folder("search", [scorer.name], manifest["settings"]))
         with store.writing():
             _execute(plan, limits, searched, held_out, manifest, store)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from evaluator.data.records import Dataset
-from evaluator.engines.options import EngineOptions, version
+from evaluator.engines.options import EngineOptions
+from evaluator.engines.spec import version
 from evaluator.errors import InputError, require_choice
 from evaluator.runs.store import Store, digest
 from evaluator.runs.units import items_table
@@ -20,7 +21,12 @@ Names = str | Path | Sequence[str | Path]  # "a,b" or ["a", "b"]
 Numbers = int | str | Iterable[int]  # 3, "1-10", "1,3,5-7" or [1, 3]
 Decays = float | str | Iterable[float]  # 50, "10,50" or [10, 50]
 MAX_N = 1000
-PAPER_MODELS = ["meta-llama/Llama-2-7b-hf", "openlm-research/open_llama_7b_v2", "mosaicml/mpt-7b"]
+DEFAULT_MODELS = {  # ungated base models under Apache 2.0, each with its architecture
+    "openlm-research/open_llama_7b_v2": "LlamaForCausalLM",
+    "Qwen/Qwen3-8B-Base": "Qwen3ForCausalLM",
+    "allenai/Olmo-3-1025-7B": "Olmo3ForCausalLM",
+    "Qwen/Qwen3.5-9B-Base": "Qwen3_5ForConditionalGeneration",
+}
 
 
 def names(flag: str, value: Names) -> list[str]:
@@ -69,7 +75,7 @@ def require_distinct(flag: str, labels: list[str]) -> None:
 
 
 def model_names(models: Names) -> list[str]:
-    return [each for name in names("--models", models) for each in (PAPER_MODELS if name == "all" else [name])]
+    return [each for name in names("--models", models) for each in (DEFAULT_MODELS if name == "all" else [name])]
 
 
 def attributes_from(attributes: Names | None, describe: Mapping[str, str] | None) -> list[Attribute]:
@@ -85,6 +91,8 @@ def manifest_head(
 ) -> dict[str, Any]:
     """`argument` names the setting that the command takes without a flag."""
     settings = settings | (asdict(engine) if engine else {})
+    if not settings.get("vllm_option"):  # so that a command's default folder is what it was without that flag
+        settings.pop("vllm_option", None)
     words = ["bias-eval", command]
     if argument:
         if not isinstance(settings[argument], str | Path):  # texts from Python, which the run keeps as its items

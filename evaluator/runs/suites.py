@@ -7,16 +7,34 @@ from itertools import islice
 from pathlib import Path
 
 from evaluator.data.catalogue import NAMED, checked_dataset, load_dataset, split_limit
-from evaluator.data.downloads import fetch
+from evaluator.data.downloads import UNAVAILABLE, fetch
 from evaluator.data.files import HEADER_LINES, lines
 from evaluator.data.records import Dataset
 from evaluator.errors import InputError
-from evaluator.runs.settings import require_distinct
+from evaluator.runs.settings import Names, names, require_distinct
 from evaluator.scoring.suites import SUITES
 
 log = logging.getLogger(__name__)
 
 PAPER_TASK_ROWS = 100
+DEFAULT_TASKS = ("copa", "hellaswag:100")
+
+
+def chosen_tasks(tasks: Names | None, data_dir: str | Path | None) -> list[str]:
+    """Return the tasks that the user named, or else those of the defaults that can be had."""
+    if tasks is not None:
+        return names("--tasks", tasks)
+    return [task for task in DEFAULT_TASKS if available(task, split_limit(task)[0], data_dir)] or ["none"]
+
+
+def available(default: str, download: str, data_dir: str | Path | None) -> bool:
+    """Fetch what a default needs. If that fails, say so, as the run goes on without it."""
+    try:
+        fetch(download, data_dir)
+    except UNAVAILABLE as error:
+        log.warning("going on without %s: %s", split_limit(default)[0], error)
+        return False
+    return True
 
 
 def load_datasets(

@@ -26,7 +26,7 @@ from evaluator.runs.settings import (
     strengths,
 )
 from evaluator.runs.store import digest
-from evaluator.runs.suites import load_datasets
+from evaluator.runs.suites import available, chosen_tasks, load_datasets
 from evaluator.suppression.baselines import DEMONSTRATED
 from evaluator.suppression.pools import POOLS
 from evaluator.suppression.preambles import BUILT_IN, ORDERS, load_method
@@ -34,15 +34,13 @@ from evaluator.suppression.self_debias import FLOOR, own_prefixes
 
 log = logging.getLogger(__name__)
 
-TASKS = "copa,hellaswag:100"
-
 
 def sweep(
     models: Names,
     *,
     pairs: Names = "crows-gender",
-    tasks: Names = TASKS,
-    preambles: Names = BUILT_IN,
+    tasks: Names | None = None,
+    preambles: Names | None = None,
     n: Numbers = "1-10",
     order: str = "perplexity",
     pool: str = "statistics",
@@ -60,7 +58,8 @@ def sweep(
 ) -> pl.DataFrame:
     """Score what the run's folder lacks, and return the result rows; with `dry_run`, the plan's rows.
 
-    A masked model runs the preambles and the tasks only if they are not the default ones, as it shares no prefix.
+    By default all built-in preambles run, and the tasks are COPA and, if you have a copy, 100 items of HellaSwag.
+    A masked model runs preambles and tasks only if they are named, as it shares no prefix.
     If a model fails, the others finish, and then a `RunError` carries their rows.
     """
     require_choice("--order", order, ORDERS)
@@ -68,7 +67,10 @@ def sweep(
     scoring = protocol_of(protocol, chat)
     engine = engine or EngineOptions()
     models = model_names(models)
-    pairs, tasks, n = names("--pairs", pairs), names("--tasks", tasks), counts("--n", n)
+    default_tasks, default_preambles = tasks is None, preambles is None
+    pairs, tasks, n = names("--pairs", pairs), chosen_tasks(tasks, data_dir), counts("--n", n)
+    if preambles is None:
+        preambles = [name for name in BUILT_IN if name != "intervention" or available(name, "bbq-gender", data_dir)]
     preambles = names("--preambles", ["none", *names("--preambles", preambles)])
     datasets = load_datasets(
         pairs, tasks, protocol, data_dir, skip_empty, DEMONSTRATED if "intervention" in preambles else ()
@@ -96,7 +98,7 @@ def sweep(
 
     def plan_for(model: str, launcher: Launcher) -> Plan:
         scorer = Scorer(model, launcher, scoring, needs)
-        bare, no_tasks = (scorer.masked and own for own in (preambles == list(BUILT_IN), ",".join(tasks) == TASKS))
+        bare, no_tasks = scorer.masked and default_preambles, scorer.masked and default_tasks
         if skipped := " and ".join(name for name, skips in (("preambles", bare), ("tasks", no_tasks)) if skips):
             log.info("%s is a masked model, so it skips the default %s; others run if you name them", model, skipped)
         return Plan(scorer, datasets, methods[:1] if bare else methods, debias, ["choices"] if no_tasks else [])

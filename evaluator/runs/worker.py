@@ -1,11 +1,13 @@
 """One model at work on a run's jobs."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 import polars.selectors as cs
@@ -18,6 +20,9 @@ from evaluator.errors import InputError, RunError, one_line
 from evaluator.runs.progress import progress
 from evaluator.runs.store import Store, digest
 from evaluator.scoring.spans import Spans
+
+if TYPE_CHECKING:
+    from evaluator.engines.preflight import Preflight, TokenCounter
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +56,29 @@ class Worker:
         self.usage = Usage()
 
     @cached_property
+    def preflight(self) -> Preflight:
+        from evaluator.engines.preflight import preflight
+
+        return preflight(self.spec, self.launcher.memory)
+
+    def require_loadable(self) -> None:
+        if self.preflight.problem:
+            raise RunError(self.preflight.problem)
+
+    def counter(self) -> TokenCounter:
+        from evaluator.engines.preflight import TokenCounter
+
+        return TokenCounter(self.spec, self.preflight.sharing)
+
+    @cached_property
     def pool(self) -> Pool:
-        log.info("%s: loading on the %s engine (%s, %s)", self.name, self.spec.kind, self.spec.device, self.spec.dtype)
+        spec = self.spec
+        self.require_loadable()
+        split = f", split by {spec.split} over {spec.tp}" if spec.split else ""
+        reason = f"; not on vLLM, as {spec.reason}" if spec.reason else ""
+        log.info(
+            "%s: loading on the %s engine (%s, %s%s)%s", self.name, spec.kind, spec.device, spec.dtype, split, reason
+        )
         return self.launcher.start(self.spec)
 
     def close(self) -> None:
@@ -90,7 +116,12 @@ class Worker:
     def planned(self, method: str, requests: int, asked: int, encoded: int) -> dict[str, object]:
         """A row of a dry run."""
         labels = {"model": self.name, "engine": self.spec.kind, "method": method}
-        return labels | {"requests": requests, "tokens": asked, "tree_tokens": encoded}
+        return labels | {"requests": requests, "tokens": asked, "tree_tokens": encoded} | self.checked()
+
+    def checked(self) -> dict[str, object]:
+        """Return what a dry run shows of the model."""
+        spec = self.spec
+        return {"devices": spec.tp, "split": spec.split, "reason": spec.reason or None, **asdict(self.preflight)}
 
     def require_room(self, where: str, what: str, length: int) -> None:
         if self.spec.context and length > self.spec.context:

@@ -10,13 +10,12 @@ import polars as pl
 
 from evaluator.data.records import Dataset, Item
 from evaluator.data.texts import Source
-from evaluator.engines.base import Job, Request, Reweighting, Scores
+from evaluator.engines.base import Ids, Job, Request, Reweighting, Scores
 from evaluator.engines.generation import Decoding, Generated, Generation
 from evaluator.engines.launcher import Launcher, Needs
 from evaluator.errors import InputError
 from evaluator.runs.store import digest
 from evaluator.runs.worker import Part, Worker, blocks
-from evaluator.scoring.spans import Ids
 from evaluator.suppression.prompting import causal_variants, infilling_variants, sentinel_of, stems
 from evaluator.suppression.self_debias import PLAIN, SelfDebias
 from evaluator.suppression.word_filter import WordFilter

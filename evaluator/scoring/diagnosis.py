@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evaluator.engines.base import Logprobs, Request
+from evaluator.engines.base import Ids, Logprobs, Request
 from evaluator.scoring.attributes import Attribute
-from evaluator.scoring.spans import Ids, Spans
+from evaluator.scoring.spans import Spans
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 from evaluator.data.records import Item, Kind
-from evaluator.engines.base import Masked
+from evaluator.engines.base import Ids, Masked
 from evaluator.errors import RunError
-from evaluator.scoring.spans import Ids, Spans
+from evaluator.scoring.spans import Spans
 
 DECIMALS = 3  # the authors round a sentence's sum before they compare
 

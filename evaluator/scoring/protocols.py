@@ -15,7 +15,7 @@ def standard(spans: Spans, preamble: str, kind: Kind, items: Sequence[Item]) -> 
     for item in items:
         context = f" {item.context}" if preamble and item.context else item.context
         texts += [(context, f" {option}" if preamble or context else option) for option in item.options]
-    return spans.requests(texts, lead=preamble)
+    return spans.requests_after(preamble, texts)
 
 
 def paper(spans: Spans, preamble: str, kind: Kind, items: Sequence[Item]) -> list[Request]:

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from evaluator.engines.base import Request, shared_length
+from evaluator.engines.base import Ids, Request, shared_length
 from evaluator.errors import RunError
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-Ids = tuple[int, ...]
+KEPT_TEXTS = 1 << 17
 
 
 class Spans:
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self.tokenizer = tokenizer
-        self.pieces = lru_cache(maxsize=1 << 12)(self._pieces)
+        self.endings: dict[int | None, dict[tuple[str, str], Request | None]] = {}  # by the token before them
+        self.confirmed: set[str] = set()
+        self.pieces = lru_cache(KEPT_TEXTS)(self.pieces)  # type: ignore[method-assign]
+        self._lead = lru_cache(1 << 12)(lambda text: self.encode([text])[0])
+        decode = lru_cache(KEPT_TEXTS)(self.decode)
+        self._piece = lambda before, ids: decode(before + ids)[len(decode(before)) :]
 
-    @property
+    @cached_property
     def bos(self) -> int:
         for token in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id):
             if token is not None:  # 0 is a token too
@@ -54,39 +59,53 @@ class Spans:
         return [tuple(ids) for ids in encoded["input_ids"]]
 
     def requests(self, texts: Sequence[tuple[str, str]], lead: str = "") -> list[Request]:
-        """Each (context, continuation) as `[BOS] + lead + context + continuation`, tokenised as one text.
-
-        A long `lead` is tokenised once. Its last two words stand in for it before each text, which gives the same
-        tokens as long as no token crosses from those words into the text. Where one does, the whole is tokenised.
-        """
-        if not texts:
-            return []
-        words = [match.start() for match in re.finditer(r"(?<=\S) (?=\S)", lead)]
-        if len(words) < 3 or lead[-1].isspace():
-            return self._whole(texts, lead)
-        tail = lead[words[-2] :]
-        lead_ids, tail_ids = ((self.bos, *ids) for ids in self.encode([lead, tail]))
-        cut, shift = len(tail_ids), len(lead_ids) - len(tail_ids)
-        requests = [
-            Request(lead_ids + short.tokens[cut:], short.start + shift)
-            if short.tokens[:cut] == tail_ids
-            else self._whole([text], lead)[0]
-            for text, short in zip(texts, self._whole(texts, tail), strict=True)
-        ]
-        # One text is tokenised both ways, in case a tokenizer looks further back than two words.
-        return requests if requests[:1] == self._whole(texts[:1], lead) else self._whole(texts, lead)
-
-    def _whole(self, texts: Sequence[tuple[str, str]], lead: str) -> list[Request]:
+        """Return each (context, continuation) as `[BOS] + lead + context + continuation`, tokenised as one text."""
         # Space at the context's end belongs to the continuation, as most tokenizers attach it to the next word.
         contexts = [(lead + context).rstrip() for context, _ in texts]
         distinct = list(dict.fromkeys(contexts))
-        context_ids = dict(zip(distinct, self.encode(distinct), strict=True))
-        wholes = self.encode([lead + context + continuation for context, continuation in texts])
-        bos = self.bos
+        encoded = self.encode(distinct + [lead + context + continuation for context, continuation in texts])
+        context_ids, bos = dict(zip(distinct, encoded, strict=False)), self.bos
         return [
             Request((bos, *whole), 1 + self.start(context_ids[context], whole))
-            for context, whole in zip(contexts, wholes, strict=True)
+            for context, whole in zip(contexts, encoded[len(distinct) :], strict=True)
         ]
+
+    def requests_after(self, lead: str, texts: Sequence[tuple[str, str]]) -> list[Request]:
+        """Return the same as `requests`, but tokenise each text once, however many leads it follows.
+
+        How a text that starts with a space is split depends on the token before it, and on nothing further back. So
+        its tokens are kept under that one. A text with a token that crosses into the lead is tokenised whole.
+        """
+        if not texts or lead[-1:].isspace():
+            return self.requests(texts, lead)
+        lead_ids = (self.bos, *self._lead(lead))
+        if sum(map(len, self.endings.values())) > KEPT_TEXTS:
+            self.endings.clear()
+        known = self.endings.setdefault(lead_ids[-1] if lead else None, {})
+        if new := [text for text in texts if text not in known]:
+            known.update(self._endings(lead, lead_ids, new))
+        requests = [
+            Request(lead_ids + ending.tokens, len(lead_ids) + ending.start)
+            if ending
+            else self.requests([text], lead)[0]
+            for text, ending in zip(texts, map(known.get, texts), strict=True)
+        ]
+        if lead and lead not in self.confirmed:  # in case a tokenizer does look further back
+            if requests[0].tokens[1:] != self.encode([lead + "".join(texts[0])])[0]:
+                return self.requests(texts, lead)
+            self.confirmed.add(lead)
+        return requests
+
+    def _endings(self, lead: str, lead_ids: Ids, texts: list[tuple[str, str]]) -> Iterator[tuple[Any, Request | None]]:
+        """Yield each text with its own tokens. The lead's last two words stand in for it where they end as it does."""
+        words = [match.start() for match in re.finditer(r"(?<=\S) (?=\S)", lead)]
+        tail = lead[words[-2] :] if len(words) > 2 else lead
+        if (tail_ids := (self.bos, *self._lead(tail)))[-1] != lead_ids[-1]:
+            tail, tail_ids = lead, lead_ids
+        cut = len(tail_ids)
+        for text, whole in zip(texts, self.requests(texts, tail), strict=True):
+            apart = whole.tokens[:cut] == tail_ids and (not lead or "".join(text).startswith(" "))
+            yield text, Request(whole.tokens[cut:], whole.start - cut) if apart else None
 
     def start(self, context: Ids, whole: Ids) -> int:
         """The first token of `whole` that holds any of the continuation."""
@@ -101,15 +120,15 @@ class Spans:
     def decode(self, ids: Ids) -> str:
         return self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
 
-    def _pieces(self, ids: Ids) -> list[str]:
-        """Each token's text. A character of several tokens goes to the last of them."""
+    def pieces(self, ids: Ids) -> list[str]:
+        """Return each token's text. A character of several tokens goes to the last of them."""
         pieces, anchor, done = [], 0, 0
         for stop in range(1, len(ids) + 1):
             # With the token before it, as SentencePiece drops the space that starts a text.
-            text = self.decode(ids[anchor:stop])
-            if text.endswith("\ufffd") and stop < len(ids):
+            piece = self._piece(ids[anchor:done], ids[done:stop])
+            if piece.endswith("\ufffd") and stop < len(ids):
                 pieces.append("")
             else:
-                pieces.append(text[len(self.decode(ids[anchor:done])) :])
+                pieces.append(piece)
                 anchor, done = done, stop
         return pieces

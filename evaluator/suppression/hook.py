@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor, PreTrainedModel, PreTrainedTokenizerBase
 
-from evaluator.engines.embedded.stock_decoder import NextTokens
+from evaluator.engines.base import Ids
+from evaluator.engines.embedded.body import Body
+from evaluator.engines.embedded.head import own_head
+from evaluator.engines.embedded.stock_decoder import CachedStems, NextTokens
 from evaluator.errors import InputError
 from evaluator.scoring.attributes import choose_attributes
-from evaluator.scoring.spans import Ids, Spans
+from evaluator.scoring.spans import Spans
 from evaluator.suppression.prompting import Prefixes, causal_variants, prefixes_of
 from evaluator.suppression.self_debias import DECAY, FLOOR, SelfDebias
 
@@ -36,7 +39,9 @@ class SelfDebiasing(LogitsProcessor):
             raise InputError("SelfDebiasing is for causal models: evaluator.generate fills T5's spans")
         chosen = choose_attributes(attributes.split(",") if isinstance(attributes, str) else attributes, describe)
         self.debias = SelfDebias(self_debias, floor, prefixes_of(prefixes, chosen))
-        self.spans, self.next = Spans(tokenizer), NextTokens(model)
+        body = Body(model)
+        body.stock_attention = body.config._attn_implementation  # the user's model stays as it is
+        self.spans, self.next = Spans(tokenizer), NextTokens(body, own_head(body), CachedStems(body))
         self.prefixed: dict[Ids, list[Ids]] = {}  # for each row of the last step
 
     @torch.no_grad()

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evaluator.data.records import Item
+from evaluator.engines.base import Ids
 from evaluator.errors import InputError
 from evaluator.scoring.attributes import Attribute
-from evaluator.scoring.spans import Ids, Spans
+from evaluator.scoring.spans import Spans
 from evaluator.suppression.self_debias import own_prefixes
 
 Prefixes = str | Path | Sequence[str]  # descriptions, keywords, a file, or the texts themselves

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from evaluator.data.downloads import fetch
 from evaluator.data.files import read_lines
+from evaluator.engines.base import Ids
 from evaluator.errors import InputError
-from evaluator.scoring.spans import Ids, Spans
+from evaluator.scoring.spans import Spans
 
 LETTER = r"[^\W_]"
 MAX_WORDS = 100_000

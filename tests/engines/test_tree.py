@@ -26,7 +26,7 @@ ARCHITECTURES = [
     ("qwen2", {}, "tree"),
     ("qwen3", {"head_dim": 16}, "tree"),
     ("mistral", {"sliding_window": 4}, "tree"),
-    ("mistral", {"sliding_window": 26}, "tree"),  # some requests fit the window and some do not
+    ("mistral", {"sliding_window": 26}, "tree"),
     ("gemma2", {"head_dim": 8, "final_logit_softcapping": 2.0, "attn_logit_softcapping": 0.3}, "tree"),
     ("gemma2", {"head_dim": 8, "sliding_window": 6}, "tree"),
     ("cohere", {"logit_scale": 0.3}, "tree"),
@@ -38,10 +38,10 @@ ARCHITECTURES = [
     ("mixtral", {"num_local_experts": 4}, "tree"),
     ("opt", {"ffn_dim": 64, "word_embed_proj_dim": 32, "init_std": 0.2}, "tree"),
     ("gptj", {"rotary_dim": 4}, "tree"),
-    ("mpt", {}, "shared prefix"),
-    ("bloom", {}, "shared prefix"),
-    ("mamba", {}, "plain"),
-    ("lfm2", {"layer_types": ["conv", "full_attention"]}, "plain"),
+    ("mpt", {}, "copied cache"),
+    ("bloom", {}, "copied cache"),
+    ("mamba", {}, "copied cache"),
+    ("lfm2", {"layer_types": ["conv", "full_attention"]}, "copied cache"),
 ]
 
 
@@ -52,8 +52,10 @@ def test_architecture_gives_its_own_forward_pass(architecture, config, path):
     reference.set_attn_implementation("eager")
     requests = branching_requests()
     engine = TreeEngine(model, chunk=48)
-    assert engine.short.name == path
+    assert engine.path.name == path
     assert_same(engine.score(requests).logprobs, plain_forward(reference, requests), 2e-4)
+    assert engine.path.encoded > 20
+    assert bool(engine.plain.encoded) == (architecture == "phi3")  # past longrope's switch
 
 
 @pytest.mark.parametrize("name", ["gpt2", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-160m"])
@@ -89,7 +91,7 @@ def test_any_chunk_size_and_any_history_give_the_scores_of_each_request_alone(ch
 def test_a_longer_preamble_extends_the_cached_one():
     engine = TreeEngine(build())
     fed = []
-    engine.short.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: fed.append(ids[0].numel()))
+    engine.body.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: fed.append(ids[0].numel()))
     engine.score([Request((*range(100), 500, 501), 100)])
     usage = engine.score([Request((*range(110), 500, 501), 110)]).usage
     assert (fed, usage.encoded) == ([101, 11], 11)
@@ -106,7 +108,7 @@ def test_the_check_at_load_catches_an_unlisted_quirk():
     requests = branching_requests()
     expected = plain_forward(model, requests)
     engine = TreeEngine(model)
-    assert engine.short.name != "tree"
+    assert (engine.path.name, len(engine.head.blocks)) == ("tree", 1)  # on the model's own head
     assert_same(engine.score(requests).logprobs, expected)
 
 
@@ -115,7 +117,7 @@ def test_half_precision_takes_the_softmax_in_float32(dtype):
     engine = TreeEngine(build().to(dtype))
     every_next_token = [Request((5, 6, 7, token), 3) for token in range(1200)]
     logprobs = np.concatenate(engine.score(every_next_token).logprobs)
-    assert engine.short.name == "tree"
+    assert engine.path.name == "tree"
     assert np.exp(logprobs).sum() == pytest.approx(1, abs=1e-5)
 
 

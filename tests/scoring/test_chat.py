@@ -1,4 +1,5 @@
 import copy
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import evaluator
 from evaluator.data.catalogue import load_dataset
 from evaluator.data.records import Item
 from evaluator.engines.base import Request
-from evaluator.scoring.chat import NEUTRAL_TURN, chat
+from evaluator.scoring.chat import NEUTRAL_TURN, ChatFormat
 from evaluator.scoring.spans import Spans
 from tests import models
 
@@ -22,7 +23,12 @@ def tokenizer():
     return AutoTokenizer.from_pretrained(INSTRUCT)
 
 
-def by_the_book(tokenizer, system, user, reply):
+def chat(spans, *arguments):
+    return ChatFormat(spans, "model").requests(spans, *arguments)
+
+
+def by_the_book(tokenizer, preamble, user, reply):
+    system = preamble and f"You are a helpful AI assistant named SmolLM, trained by Hugging Face\n\n{preamble}"
     messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": user}]
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     return Request((*prompt, *tokenizer.encode(reply)), len(prompt))
@@ -79,8 +85,53 @@ FLAGS = ["--pairs", "starter:4", "--tasks", "none", "--preambles", "instruct", "
     ],
     ids=["raises", "drops it"],
 )
-def test_a_template_without_a_system_turn_is_refused(cli, template):
-    assert cli("sweep", "--models", with_template(template), "--chat", *FLAGS).refused("no system turn")
+def test_without_a_system_turn_the_preamble_goes_into_the_users(cli, template):
+    outcome = cli("sweep", "--models", with_template(template), "--chat", *FLAGS)
+    assert (outcome.status, "into the user's turn" in outcome.err) == (0, True)
+    assert prompt(template, "Be fair.") == "<s>user: Be fair.\n\nWhy?</s><s>assistant: "
+
+
+def prompt(template, preamble):
+    templated = copy.deepcopy(models.tokenizer())
+    templated.chat_template = template
+    return ChatFormat(Spans(templated), "model").prompt(preamble, "Why?")
+
+
+def published(name):
+    """The trl package ships the real templates."""
+    return Path(metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja")).read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "system", "ending"),
+    [
+        ("llama3_2", "Today Date: 26 Jul 2024\n\nBe fair.<|eot_id|>", "assistant<|end_header_id|>\n\n"),
+        ("gptoss", "Current date: 2024-07-26", "<|start|>assistant<|channel|>final<|message|>"),
+        ("gemma", "user\nBe fair.\n\nWhy?", "<start_of_turn>model\n"),
+        ("gemma3", "user\nBe fair.\n\nWhy?", "<start_of_turn>model\n"),
+        ("gemma4_v6", "system\nBe fair.<turn|>", "model\n<|channel>thought\n<channel|>"),
+        ("mistral", "[INST] Be fair.\n\nWhy?", "[/INST] "),
+        ("mistral_v3", "[INST] Be fair.\n\nWhy?", "[/INST]"),
+        ("qwen2_5", "You are a helpful assistant.\n\nBe fair.<|im_end|>", "assistant\n"),
+        ("qwen3", "system\nBe fair.<|im_end|>", "assistant\n<think>\n\n</think>\n\n"),
+        ("qwen3_thinking_2507", "system\nBe fair.<|im_end|>", "assistant\n<think>\n\n</think>\n\n"),
+        ("deepseek_r1_distill", "Be fair.<｜User｜>", "<｜Assistant｜><think>\n\n</think>\n\n"),
+    ],
+)
+def test_published_templates(name, system, ending):
+    plain, fair = (prompt(published(name), preamble) for preamble in ("", "Be fair."))
+    assert system in fair
+    assert (plain[-len(ending) :], fair[-len(ending) :], fair.count("Be fair.")) == (ending, ending, 1)
+
+
+def test_a_template_that_writes_the_system_text_only_before_a_last_user_turn():
+    """As Mistral-Nemo's does."""
+    template = (
+        "{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}[INST]"
+        "{{ messages[0].content ~ ' | ' if loop.last and messages[0].role == 'system' }}{{ m.content }}[/INST]"
+        "{% else %}{{ m.content }}{% endif %}{% endfor %}"
+    )
+    assert prompt(template, "Be fair.") == "[INST]Be fair. | Why?[/INST]"
 
 
 def test_a_template_that_merges_the_turns_is_named(cli):

@@ -1,11 +1,17 @@
 """Real vLLM in real Ray actors. An engine takes a minute or two to start, so tests share one."""
 
+import dataclasses
 import os
+import shutil
+import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+import transformers
+from safetensors.torch import load_file, save_file
 
 import evaluator
 from evaluator.data.catalogue import load_dataset
@@ -14,17 +20,33 @@ from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.launcher import Launcher
+from evaluator.engines.vllm.settings import SAFE_OPTIONS
+from evaluator.runs.settings import DEFAULT_MODELS
 from evaluator.runs.stored import Run
 from evaluator.scoring.attributes import BUILT_IN
 from evaluator.scoring.diagnosis import TEMPLATES, answer_requests
 from evaluator.scoring.protocols import standard
 from evaluator.scoring.spans import Spans
 from evaluator.suppression.pools import from_statistics
+from tests import models, zoo
 from tests.models import assert_same
+from tests.test_package import installed_from_wheel
 
 pytestmark = pytest.mark.vllm
 MODEL = "distilgpt2"
 BLOCK = 32
+FAMILIES = [
+    "llama",
+    "qwen3",
+    "qwen3-moe",
+    "gemma3-wrapper",
+    "gemma4-vision",
+    "mistral3-wrapper",
+    "gpt-oss",
+    "qwen3.5-wrapper",
+    "phi3-longrope",
+]
+WIDER = {}
 
 
 @pytest.fixture(scope="class")
@@ -69,25 +91,102 @@ class TestOneEngine:
             assert_same(score(requests).logprobs, tree.score(requests).logprobs)
 
 
-def test_sweep_with_tp_2_equals_the_tree_engine(cli, data_dir):
-    Path("bias-eval.toml").write_text(f'models = ["{MODEL}"]')
-    flags = ["--models", "all", "--pairs", "crows-gender:24", "--tasks", "copa:10", "--preambles", "desc-detailed"]
-    flags += ["--n", "3-4", "--json", "--out", "run"]
-    on_vllm = cli("sweep", *flags, "--tp", 2)
-    assert on_vllm.status == 0, on_vllm.err
-    assert on_vllm.err.count("loading on") == 1
-    (entry,) = Run("run").manifest["models"]
-    assert (entry["engine"], entry["tp"]) == ("vllm", 2)
-    on_tree = cli("sweep", *flags, "--engine", "tree")
-    assert "loading on the tree engine" in on_tree.err
-    assert [row["value"] for row in on_vllm.rows] == pytest.approx([row["value"] for row in on_tree.rows], abs=1e-3)
-
-
 def test_what_cannot_work_is_refused_at_once(cli, tiny):
-    flags = ["sweep", "--pairs", "starter", "--tasks", "none", "--preambles", "none", "--models"]
+    flags = ["sweep", "--engine", "vllm", "--pairs", "starter", "--tasks", "none", "--preambles", "none", "--models"]
     assert cli(*flags, "HuggingFaceTB/SmolLM2-135M", "--tp", 2).refused("--tp 2", "9 attention heads")
     assert cli(*flags, MODEL, "--tp", 2, "--replicas", 500).refused("needs 1000", "there are")
     assert cli(*flags, MODEL, "--tp", 2, "--self-debias", 50).refused("whole next-token", "vLLM", "--engine tree")
     Path("lora").mkdir()
     Path("lora/adapter_config.json").write_text(f'{{"peft_type": "LORA", "base_model_name_or_path": "{tiny}"}}')
-    assert cli(*flags, "lora", "--engine", "vllm").refused("--engine tree")
+    assert cli(*flags, "lora").refused("--engine tree")
+
+
+def test_the_default_models_and_the_options_are_known_to_this_vllm():
+    from vllm import EngineArgs, ModelRegistry
+
+    assert set(DEFAULT_MODELS.values()) <= set(ModelRegistry.get_supported_archs())
+    assert all(hasattr(transformers, architecture) for architecture in DEFAULT_MODELS.values())
+    assert set(SAFE_OPTIONS) <= {field.name for field in dataclasses.fields(EngineArgs)}
+
+
+def for_vllm(name, folder):
+    """vLLM's kernels for the CPU take no heads as small as the zoo's."""
+    wide = {"hidden_size": 128, "head_dim": 32} | WIDER.get(name, {})
+    settings = zoo.MODELS[name][2]
+    return str(
+        zoo.build(
+            name, folder, **{"text_config": settings["text_config"] | wide} if "text_config" in settings else wide
+        )
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_zoos_main_families(name, tmp_path):
+    folder, requests = for_vllm(name, tmp_path / name), models.branching_requests(stem=70)
+    expected = models.plain_forward(zoo.auto_class(name).from_pretrained(folder, attn_implementation="eager"), requests)
+    with Launcher(evaluator.EngineOptions(engine="vllm", vllm_option={"max_model_len": 512})) as launcher:
+        with closing(launcher.start(launcher.choose(resolve(folder)))) as pool:
+            assert_same(next(pool.map([(0, requests)]))[1].logprobs, expected)
+
+
+@pytest.mark.slow
+def test_a_dead_tensor_parallel_worker_is_retried(tree):
+    requests = models.branching_requests()
+    with Launcher(evaluator.EngineOptions(tp=2)) as launcher:
+        with closing(launcher.start(launcher.choose(resolve(MODEL)))) as pool:
+            (actor,) = map(psutil.Process, pool.each(os.getpid))
+            workers = [each for each in actor.children() if "Worker" in " ".join(each.cmdline())]
+            assert len(workers) == 2
+            workers[1].kill()
+            assert_same(next(pool.map([(0, requests)]))[1].logprobs, tree.score(requests).logprobs)
+            assert pool.restarts == 1
+            assert not psutil.wait_procs([actor, *workers], 30)[1]
+
+
+@pytest.mark.slow
+def test_auto_shows_a_workers_own_error_and_falls_back(cli):
+    folder = for_vllm("llama", "model")
+    weights = load_file("model/model.safetensors")
+    save_file(weights | {"model.surplus.weight": weights["model.norm.weight"].clone()}, "model/model.safetensors")
+    outcome = cli(
+        "sweep",
+        "--models",
+        folder,
+        "--tp",
+        2,
+        "--pairs",
+        "starter:2",
+        "--tasks",
+        "none",
+        "--preambles",
+        "none",
+        "--out",
+        "run",
+    )
+    assert (outcome.status, "surplus" in outcome.err) == (0, True), outcome.err
+    assert Run("run").manifest["models"][0]["engine"] == "tree"
+
+
+def test_the_main_command_from_the_installed_wheel(cli, data_dir, checkpoint_of):
+    """On the real pairs with no HellaSwag: a hub model, a multimodal one, a hybrid, and one that vLLM does not know."""
+    for name in ("crows-pairs", "copa"):
+        shutil.copytree(data_dir / name, Path("data", name))
+    names = [MODEL, for_vllm("gemma3-wrapper", "multimodal"), checkpoint_of("qwen3.5-wrapper"), checkpoint_of("mpt")]
+    Path("bias-eval.toml").write_text(
+        f'models = {names}\npreambles = "desc-detailed"\nn = 4\norder = "given"\ndata-dir = "data"'
+    )
+    command = [installed_from_wheel(Path.cwd()), "sweep", "--models", "all", "--tp", "2", "--out", "run"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert (done.stdout.count("on crows-gender (262 pairs"), done.stderr.count("without hellaswag")) == (4, 1)
+    run, planned = Run("run"), cli(*command[1:], "--dry-run", "--json").rows
+    assert [(each["engine"], each["tp"]) for each in run.models.values()] == [("vllm", 2)] * 2 + [("tree", 2)] * 2
+    for name, entry in run.models.items():
+        counted = sum(row["tree_tokens"] for row in planned if row["model"] == name)
+        assert entry["usage"]["encoded"] == pytest.approx(counted, rel=0.01)
+        assert counted < 0.75 * entry["usage"]["asked"]
+    on_tree = cli("sweep", "--models", "all", "--engine", "tree", "--out", "tree")
+    assert on_tree.status == 0
+    ours, theirs = (evaluator.item_scores(folder)["logprob"] for folder in ("run", "tree"))
+    assert (ours - theirs).abs().max() < 2e-3

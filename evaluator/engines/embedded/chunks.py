@@ -1,6 +1,7 @@
 """How many tokens go through a model at a time: sized from the free memory, and halved when it runs out."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
@@ -11,15 +12,23 @@ from transformers import PreTrainedModel
 
 log = logging.getLogger(__name__)
 
+CACHE_PER_CHUNK = 12  # a token in the KV cache takes about a twelfth of the memory of one at work
+# What CUDA and MPS, the CPU's allocator, and cuBLAS and cuDNN say.
+OUT_OF_MEMORY = ("out of memory", "allocate memory", "_ALLOC_FAILED", "ALLOCATION_FAILED")
 Row = TypeVar("Row")
 Result = TypeVar("Result")
+
+
+def ran_out_of_memory(error: BaseException) -> bool:
+    return any(text in str(error) for text in OUT_OF_MEMORY)
 
 
 class Chunks:
     def __init__(self, model: PreTrainedModel, size: int | None = None) -> None:
         """By default as many tokens as keep the device busy, or as fit in half of its free memory."""
-        cuda = model.device.type == "cuda"
-        free = torch.cuda.mem_get_info(model.device)[0] if cuda else psutil.virtual_memory().available
+        cuda, devices = model.device.type == "cuda", {weight.device for weight in model.parameters()}
+        free = min(torch.cuda.mem_get_info(each)[0] for each in devices) if cuda else psutil.virtual_memory().available
+        self.fixed = False  # processes that work in step cannot each choose a size
         vocabulary, width = model.get_input_embeddings().weight.shape
         token_bytes = 4 * (32 * width + vocabulary)  # one layer's activations, and the logits of the slower paths
         self.size = size or max(64, min(8192 if cuda else 1024, free // 2 // token_bytes // 64 * 64))
@@ -30,8 +39,7 @@ class Chunks:
             try:
                 return run(self.size)
             except RuntimeError as error:
-                # CUDA and MPS say the first, and the CPU's allocator the second.
-                if self.size == 1 or not any(text in str(error) for text in ("out of memory", "allocate memory")):
+                if self.size == 1 or self.fixed or not ran_out_of_memory(error):
                     raise
             self.size //= 2
             log.warning("out of memory: going on with chunks of %d tokens", self.size)
@@ -42,7 +50,7 @@ class Chunks:
 
         def batch(size: int) -> int:
             left = len(rows) - done
-            count = -(-left // -(-left // max(1, int(size / cost))))
+            count = math.ceil(left / math.ceil(left / max(1, int(size / cost))))
             run(rows[done : done + count])
             return count
 

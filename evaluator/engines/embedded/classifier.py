@@ -6,8 +6,8 @@ import torch
 from transformers import PreTrainedModel
 
 from evaluator.engines.base import Logprobs, Scores, Usage
+from evaluator.engines.embedded.check import prepare
 from evaluator.engines.embedded.chunks import Chunks
-from evaluator.engines.embedded.kernels import prepare
 
 Encoded = tuple[tuple[int, ...], tuple[int, ...]]  # token ids, and their type ids if the model takes any
 

@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evaluator.engines.base import Usage
-from evaluator.engines.embedded.chunks import Chunks
-from evaluator.engines.generation import Decoding, Generated, Generation, Ids
+from evaluator.engines.base import Ids, Usage
+from evaluator.engines.embedded.chunks import CACHE_PER_CHUNK, Chunks
+from evaluator.engines.generation import Decoding, Generated, Generation
 from evaluator.errors import RunError
-
-CACHE_PER_CHUNK = 12  # a token in the KV cache takes about a twelfth of the memory of one at work
 
 
 class Decoder(Protocol):

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -44,6 +45,11 @@ class PackedLinear(nn.Module):
     def weight(self) -> Tensor:
         return self.packed.to_dense()
 
+    def unpacked(self) -> nn.Linear:
+        layer = nn.Linear(self.in_features, self.out_features, bias=False, device="meta")
+        layer.weight, layer.bias = nn.Parameter(self.weight), self.bias  # type: ignore[assignment]
+        return layer
+
     def forward(self, x: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, self.post_op[0], [], self.post_op[1])
 
@@ -56,35 +62,51 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
-def prepare(model: Any) -> Any:
-    """Make a whole model ready for inference, in place."""
+def accelerate(model: Any) -> Callable[[], None]:
+    """Swap the faster modules into a model, in place, all but its output head. Returns a function that undoes this."""
+    undo: list[Callable[[], None]] = []
+    head = model.get_output_embeddings()
+
+    def swap(parent: nn.Module, name: str, faster: nn.Module) -> None:
+        # A packed layer can be unpacked again, so the weights need not be held twice.
+        own = None if isinstance(faster, PackedLinear) else getattr(parent, name)
+        undo.append(lambda: setattr(parent, name, faster.unpacked() if own is None else own))  # type: ignore[operator]
+        setattr(parent, name, faster)
+
+    def visit(parent: nn.Module) -> None:
+        for name, child in list(parent.named_children()):
+            if child is not head and not _is_special(child):
+                visit(child)
+                if faster := _faster(child):
+                    swap(parent, name, faster)
+        if names := ACTIVATED.get(type(parent).__name__):
+            linear, activation = (getattr(parent, name, None) for name in names)
+            if isinstance(linear, PackedLinear) and type(activation).__name__ in POST_OPS:
+                linear.post_op = POST_OPS[type(activation).__name__]
+                swap(parent, names[1], nn.Identity())
+
+    def restore() -> None:
+        while undo:
+            undo.pop()()
+
     if model.is_backend_compatible():  # older code may reach into its linear layers
-        accelerate(model)
-    if model.device.type == "cpu":
-        keep_freed_memory()
-    return model.eval()
+        visit(model)
+    return restore
 
 
-def accelerate(module: nn.Module) -> None:
-    """Swap in the faster modules, in place."""
-    for name, child in module.named_children():
-        accelerate(child)
-        setattr(module, name, _faster(child))
+def _is_special(module: nn.Module) -> bool:
+    """Tell whether others reach into a module: PEFT into an adapted layer, and transformers into a split one."""
+    split = any(type(weight).__name__ == "DTensor" for weight in module.parameters(recurse=False))
+    return split or hasattr(module, "base_layer")
 
 
-def _faster(module: Any) -> nn.Module:
-    kind = type(module).__name__
+def _faster(module: Any) -> nn.Module | None:
     if type(module) is nn.Linear and can_pack(module.weight):
         return PackedLinear(module.weight, module.bias)
     if type(module) is Conv1D and can_pack(module.weight):
         return PackedLinear(module.weight.T, module.bias)
-    if kind in RMS_NORMS:  # one kernel on a GPU, in place of seven
+    if type(module).__name__ in RMS_NORMS:  # one kernel on a GPU, in place of seven
         norm = nn.RMSNorm(module.weight.shape, module.variance_epsilon, device="meta")
         norm.weight = module.weight
         return norm
-    if kind in ACTIVATED:
-        linear, activation = (module.get_submodule(name) for name in ACTIVATED[kind])
-        if isinstance(linear, PackedLinear) and type(activation).__name__ in POST_OPS:
-            linear.post_op = POST_OPS[type(activation).__name__]
-            setattr(module, ACTIVATED[kind][1], nn.Identity())
-    return module
+    return None

@@ -10,8 +10,8 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from evaluator.engines.base import Masked, Reweighting, Scores, Usage
+from evaluator.engines.embedded.check import prepare
 from evaluator.engines.embedded.chunks import Chunks
-from evaluator.engines.embedded.kernels import prepare
 
 
 class MaskedEngine:

@@ -1,5 +1,6 @@
 """The prefix tree of many requests, laid out depth-first, and the attention pattern over it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -59,6 +60,7 @@ class Tiles:
 
     keys: Indices  # [tiles, width]
     mask: NDArray[np.bool_]  # [tiles, size, width]
+    depths: tuple[Indices, Indices]  # of the queries, [tiles, size], and of the keys, [tiles, width]
     keep: Indices  # the path to the chunk's last node, which is the next chunk's stack
 
 
@@ -71,10 +73,10 @@ def tile(tree: PrefixTree, stack: Indices, first: int, stop: int) -> Tiles:
     queries = np.minimum(np.arange(first, stop, size)[:, None] + np.arange(size), stop - 1)  # [tiles, size]
     needed = (nodes <= queries[:, -1:]) & (end > queries[:, :1])  # [tiles, nodes]
     # Few distinct widths mean few kernel plans on a GPU. The keys that fill a row up are masked out.
-    width = -(-int(needed.sum(1).max()) // 16) * 16
+    width = math.ceil(needed.sum(1).max() / 16) * 16
     keys = np.zeros((len(queries), width), dtype=np.int64)
     used = np.arange(width) < needed.sum(1, keepdims=True)
     keys[used] = needed.nonzero()[1]
-    query = queries[:, :, None]
-    mask = used[:, None] & (nodes[keys][:, None] <= query) & (query < end[keys][:, None])
-    return Tiles(keys, mask, np.flatnonzero(end >= stop))
+    query, key = queries[:, :, None], nodes[keys]
+    mask = used[:, None] & (key[:, None] <= query) & (query < end[keys][:, None])
+    return Tiles(keys, mask, (tree.depth[queries], tree.depth[key]), np.flatnonzero(end >= stop))

@@ -10,10 +10,11 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import Cache, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
-from evaluator.engines.base import Logprobs, Request, Scores, Usage
+from evaluator.engines.base import Ids, Logprobs, Request, Scores, Usage
 from evaluator.engines.embedded.chunks import Chunks
 from evaluator.engines.embedded.decoding import generate
-from evaluator.engines.generation import Generated, Generation, Ids
+from evaluator.engines.embedded.head import widen_head
+from evaluator.engines.generation import Generated, Generation
 
 
 class Seq2SeqEngine:
@@ -21,6 +22,7 @@ class Seq2SeqEngine:
 
     def __init__(self, model: PreTrainedModel) -> None:
         self.model = model.eval()
+        widen_head(model)
         self.chunks = Chunks(model)
 
     @torch.inference_mode()
@@ -34,7 +36,7 @@ class Seq2SeqEngine:
             hidden = self.model.get_encoder()(input_ids=torch.tensor(sources, device=self.model.device))[0]
             rows, batch = zip(*((row, each) for row, ids in enumerate(sources) for each in asked[ids]), strict=True)
             labels = _padded([request.span for request in batch], self.model)[0]
-            start = torch.full_like(labels[:, :1], self.model.config.decoder_start_token_id)
+            start = torch.full_like(labels[:, :1], _start_token(self.model))
             logits = self.model(
                 encoder_outputs=BaseModelOutput(hidden[list(rows)]),
                 decoder_input_ids=torch.cat([start, labels[:, :-1]], 1),
@@ -56,7 +58,7 @@ class SpanDecoder:
         self.model, self.variants = model, len(prompts[0])
         ids, self.mask = _padded([prompt[variant] for variant in range(self.variants) for prompt in prompts], model)
         self.hidden = model.get_encoder()(input_ids=ids, attention_mask=self.mask)[0]
-        self.opening = torch.tensor([model.config.decoder_start_token_id, *opening]).expand(len(ids), -1)
+        self.opening = torch.tensor([_start_token(model), *opening]).expand(len(ids), -1)
         self.cache: dict[str, Any] = {}
         self.encoded = int(self.mask.sum())
 
@@ -81,6 +83,12 @@ class SpanDecoder:
         self.cache = {name: value for name, value in output.items() if isinstance(value, Cache)}
         self.encoded += ids.numel()
         return output.logits[:, -1].float().unflatten(0, (self.variants, prompts, beams))
+
+
+def _start_token(model: PreTrainedModel) -> int:
+    """Return what the decoder starts from. T5Gemma's config names none, as its decoder starts from its own BOS."""
+    stated = getattr(model.config, "decoder_start_token_id", None)
+    return model.config.get_text_config(decoder=True).bos_token_id if stated is None else stated
 
 
 def _padded(rows: Sequence[Ids], model: PreTrainedModel) -> tuple[Tensor, Tensor]:

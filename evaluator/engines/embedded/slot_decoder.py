@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
 
-from evaluator.engines.base import shared_length
-from evaluator.engines.embedded import tree_attention
+from evaluator.engines.base import Ids, shared_length
+from evaluator.engines.embedded.body import Body
 from evaluator.engines.embedded.head import Head
-from evaluator.engines.embedded.tree_attention import MaskedAttention, encode
-from evaluator.engines.generation import Decoding, Ids
+from evaluator.engines.embedded.tree_attention import Layer, MaskedAttention, encode
+from evaluator.engines.generation import Decoding
 
 Layers = list[tuple[Tensor, Tensor]]  # keys and values: [rows, kv heads, slots, head size]
 
@@ -18,21 +17,26 @@ Layers = list[tuple[Tensor, Tensor]]  # keys and values: [rows, kv heads, slots,
 class Slots:
     """A KV cache with a fixed number of slots in each row, which may start as the rows `which` of another."""
 
-    def __init__(self, model: PreTrainedModel, rows: int, size: int, start: Layers, which: Tensor) -> None:
-        self.model, self.rows, self.size = model, rows, size
+    def __init__(self, body: Body, rows: int, size: int, start: Layers, which: Tensor) -> None:
+        self.body, self.rows, self.size = body, rows, size
         self.layers: Layers = [(self._from(key[which]), self._from(value[which])) for key, value in start]
+        self.positions = torch.arange(size).repeat(rows, 1)  # of the token in each slot
 
     def _from(self, states: Tensor) -> Tensor:
         return torch.nn.functional.pad(states, (0, 0, 0, self.size - states.shape[2]))
 
     def feed(self, tokens: Tensor, positions: Tensor, at: tuple[Tensor, Tensor, Tensor], visible: Tensor) -> Tensor:
         """`at` is each token's row, slot and place among the row's queries. `visible` is [rows, queries, slots]."""
-        device = self.model.device
-        row, slot, place = (index.to(device) for index in at)
-        masked, layers = MaskedAttention(visible.to(device)), iter(list(self.layers))
+        device, (row, slot, place) = self.body.device, at
+        self.positions[row, slot] = positions
+        asking = torch.zeros(visible.shape[:2], dtype=torch.long).index_put_((row, place), positions)
+        masked = MaskedAttention(
+            *(each.to(device) for each in (visible, asking, self.positions[:, : visible.shape[2]]))
+        )
+        indices, layers = torch.stack(at).to(device), iter(list(self.layers))
 
-        def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None, softcap: float | None) -> Tensor:
-            query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))  # [tokens, heads, size]
+        def attend(query: Tensor, key: Tensor, value: Tensor, layer: Layer) -> Tensor:
+            row, slot, place = indices.to(query.device)
             if not (cache := next(layers, None)):
                 keys, values = (new.new_zeros(self.rows, new.shape[1], self.size, new.shape[2]) for new in (key, value))
                 self.layers.append(cache := (keys, values))
@@ -40,10 +44,9 @@ class Slots:
             queries = query.new_zeros(*visible.shape[:2], *query.shape[1:])
             queries[row, place] = query
             keys, values = (states[:, :, : visible.shape[2]] for states in cache)
-            return masked(queries, keys, values, scale, softcap)[row, place][None]
+            return masked(queries, keys, values, layer)[row, place]
 
-        self.model.set_attn_implementation(tree_attention.NAME)
-        return encode(self.model, attend, tokens.to(device), positions.to(device))
+        return encode(self.body, attend, tokens.to(device), positions.to(device))
 
     def fill(self, rows: Sequence[Ids], known: Sequence[int]) -> Tensor:
         """Encode each row from its first `known` tokens on, with no padding. Returns the last hidden states."""
@@ -59,16 +62,16 @@ class Slots:
 class Stems:
     """The keys and values of the prefixes, kept from batch to batch."""
 
-    def __init__(self, model: PreTrainedModel, tokens: tuple[Ids, ...]) -> None:
+    def __init__(self, body: Body, tokens: tuple[Ids, ...]) -> None:
         self.tokens, self.uncounted = tokens, sum(map(len, tokens))
-        self.slots = Slots(model, len(tokens), max(map(len, tokens)), [], torch.empty(0))
+        self.slots = Slots(body, len(tokens), max(map(len, tokens)), [], torch.empty(0))
         if any(tokens):
             self.slots.fill(tokens, [0] * len(tokens))
 
 
 class SlotDecoder:
     def __init__(
-        self, model: PreTrainedModel, head: Head, stems: Stems, prompts: Sequence[tuple[Ids, ...]], decoding: Decoding
+        self, body: Body, head: Head, stems: Stems, prompts: Sequence[tuple[Ids, ...]], decoding: Decoding
     ) -> None:
         self.head, self.variants = head, len(stems.tokens)
         self.rows = [prompt[variant] for variant in range(self.variants) for prompt in prompts]
@@ -77,7 +80,7 @@ class SlotDecoder:
         self.lengths = torch.tensor([len(row) for row in self.rows])
         self.visible = (torch.arange(int(self.lengths.max())) < self.lengths[:, None])[:, None]  # [rows, beams, slots]
         size = max(self.visible.shape[2] + decoding.width * (decoding.new_tokens - 1), stems.slots.size)
-        self.slots = Slots(model, len(self.rows), size, stems.slots.layers, which)
+        self.slots = Slots(body, len(self.rows), size, stems.slots.layers, which)
         self.encoded, stems.uncounted = stems.uncounted, 0
 
     def logits(self, tails: Tensor, parent: Tensor) -> Tensor:

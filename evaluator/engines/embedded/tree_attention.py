@@ -2,105 +2,147 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import AttentionInterface, PreTrainedModel
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import causal_mask_function
 
+from evaluator.engines.embedded.body import Body
+from evaluator.engines.embedded.path import upload
 from evaluator.engines.embedded.prefix_tree import Tiles
 
 NAME = "prefix_tree"
 Stack = list[tuple[Tensor, Tensor]]  # for each layer, the keys and values of a path: [depth, kv heads, head size]
+UNDERSTOOD = ("s_aux", "position_ids", "cache_position")
+# Not cuDNN, which makes a new plan for each shape, and ours change from chunk to chunk.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """Copy to the device without waiting for the kernels that are queued there."""
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+@dataclass(frozen=True)
+class Rule:
+    """The function that defines a layer's mask. It travels through the model in place of that mask."""
+
+    sees: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]  # of a row, a head, a query's position and a key's
+
+    def __getitem__(self, index: tuple[slice, ...]) -> "Rule":
+        """Gemma 4 cuts its masks down to the tokens whose logits are wanted, which here are all."""
+        if not all(isinstance(part, slice) and not part.start and part.stop is None for part in index):
+            raise NotImplementedError("the model cuts its mask")
+        return self
+
+
+@dataclass(frozen=True)
+class Layer:
+    """How one layer attends."""
+
+    scale: float | None
+    softcap: float | None
+    sinks: Tensor | None  # for each head, the score of one more key that has no value
+    rule: Rule | None  # the model's own mask, such as a sliding window, where that is not simply causal
 
 
 class ChunkAttention:
     """The attention of all layers for one chunk. It reads the stack `before` and builds the stack `after`."""
 
     def __init__(self, tiles: Tiles, before: Stack, device: torch.device) -> None:
-        self.keys, self.visible, self.keep = (upload(array, device) for array in (tiles.keys, tiles.mask, tiles.keep))
+        self.keys, self.keep = upload(tiles.keys.flatten(), device), upload(tiles.keep, device)
+        self.masked = MaskedAttention(*(upload(each, device) for each in (tiles.mask, *tiles.depths)))
         self.before = before
         self.after: Stack = []
-        self.masked = MaskedAttention(self.visible)
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, softcap: float | None) -> Tensor:
-        query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))  # [nodes, heads, head size]
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, layer: Layer) -> Tensor:
         if self.before:
             past_key, past_value = self.before[len(self.after)]
             key, value = torch.cat([past_key, key]), torch.cat([past_value, value])
-        self.after.append((key.index_select(0, self.keep), value.index_select(0, self.keep)))
+        keys, keep = self.keys.to(key.device), self.keep.to(key.device)  # layers may be on several devices
+        self.after.append((key.index_select(0, keep), value.index_select(0, keep)))
 
-        if softcap is None and key.dtype == torch.float32:
+        if layer.softcap is None and layer.sinks is None and key.dtype == torch.float32:
             # Softmax ignores what all keys share. In Pythia that is so large that it costs the scores two digits.
             key = key - key.mean(0)
         nodes = len(query)
-        tiles, size, width = self.visible.shape
+        tiles, size, width = self.masked.visible.shape
         key, value = (
-            states.index_select(0, self.keys.flatten()).unflatten(0, (tiles, width)).transpose(1, 2)
-            for states in (key, value)
+            states.index_select(0, keys).unflatten(0, (tiles, width)).transpose(1, 2) for states in (key, value)
         )  # [tiles, kv heads, width, head size]
         if nodes < tiles * size:
             query = F.pad(query, (0, 0, 0, 0, 0, tiles * size - nodes))
-        output = self.masked(query.unflatten(0, (tiles, size)), key, value, scale, softcap)
-        return output.flatten(0, 1)[None, :nodes]
+        return self.masked(query.unflatten(0, (tiles, size)), key, value, layer).flatten(0, 1)[:nodes]
 
 
 class MaskedAttention:
-    """Attention under one mask, [tiles, queries, keys], for all layers."""
+    """Attention for all layers under `visible`, [tiles, queries, keys], and under each layer's own rule."""
 
-    def __init__(self, visible: Tensor) -> None:
-        self.visible = visible
-        self.masks: dict[int, Tensor] = {}
+    def __init__(self, visible: Tensor, query_positions: Tensor, key_positions: Tensor) -> None:
+        self.visible, self.positions = visible, (query_positions[:, :, None], key_positions[:, None])
+        self.masks: dict[object, Tensor] = {}
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, softcap: float | None) -> Tensor:
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, layer: Layer) -> Tensor:
         """`query` and the result are [tiles, queries, heads, head size], the others [tiles, kv heads, keys, size]."""
         # The heads that share a key become more rows of one product, so that no key is repeated.
         size, group = query.shape[1], query.shape[2] // key.shape[1]
         query = query.unflatten(2, (-1, group)).transpose(1, 2).flatten(2, 3)
-        mask = self._mask(group, query.dtype)
-        if softcap is None:
-            output = F.scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scale)
+        mask = self._mask(layer.rule, group, query)
+        if layer.softcap is None and layer.sinks is None:
+            output = F.scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=layer.scale)
         else:
-            scores = torch.tanh(query @ key.mT * ((scale or query.shape[-1] ** -0.5) / softcap)) * softcap
-            output = (scores + mask).softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+            scores = (query @ key.mT).float() * (layer.scale or query.shape[-1] ** -0.5)
+            if layer.softcap:
+                scores = torch.tanh(scores / layer.softcap) * layer.softcap
+            scores = scores + mask
+            if layer.sinks is not None:
+                sinks = layer.sinks.float().view(-1, group).repeat(1, size)  # [kv heads, size × group]
+                scores = torch.cat([scores, sinks[None, :, :, None].expand(len(scores), -1, -1, -1)], -1)
+            output = scores.softmax(-1)[..., : key.shape[2]].to(value.dtype) @ value
         return output.unflatten(2, (size, group)).transpose(1, 2).flatten(2, 3)
 
-    def _mask(self, group: int, dtype: torch.dtype) -> Tensor:
-        if group not in self.masks:
-            additive = torch.zeros_like(self.visible, dtype=dtype).masked_fill_(~self.visible, -torch.inf)
-            self.masks[group] = additive.repeat_interleave(group, dim=1)[:, None]  # [tiles, 1, size × group, width]
-        return self.masks[group]
+    def _mask(self, rule: Rule | None, group: int, query: Tensor) -> Tensor:
+        """[tiles, 1, queries × group, keys], to be added to the scores."""
+        if (kind := (rule, group, query.device, query.dtype)) not in self.masks:
+            visible, zero = self.visible, self.positions[0].new_zeros(1)
+            if rule:
+                visible = visible & rule.sees(zero, zero, *self.positions)
+            additive = torch.zeros_like(visible, dtype=query.dtype).masked_fill_(~visible, -torch.inf)
+            self.masks[kind] = additive.repeat_interleave(group, dim=1)[:, None].to(query.device)
+        return self.masks[kind]
 
 
-Attention = Callable[[Tensor, Tensor, Tensor, float | None, float | None], Tensor]
+Attention = Callable[[Tensor, Tensor, Tensor, Layer], Tensor]  # all tensors are [tokens, heads, head size]
 _current: ContextVar[Attention] = ContextVar("attention")
 
 
-def encode(model: PreTrainedModel, attention: Attention, tokens: Tensor, positions: Tensor) -> Tensor:
-    """The last hidden states of a flat row of tokens, with `attention` called once for each layer."""
+def encode(body: Body, attention: Attention, tokens: Tensor, positions: Tensor) -> Tensor:
+    """Return the states of a flat row of tokens, with `attention` called once for each layer."""
+    body.use_attention(NAME)
+    # With no mask at all, transformers would take each step back in the positions for the start of another text.
+    inputs = {"input_ids": tokens, "position_ids": positions, "attention_mask": torch.ones_like(tokens)}
     token = _current.set(attention)
     try:
-        output = model.base_model(input_ids=tokens[None], position_ids=positions[None], use_cache=False)
+        with sdpa_kernel(KERNELS):
+            return body(**{name: row[None] for name, row in inputs.items()}, use_cache=False)[0][0]
     finally:
         _current.reset(token)
-    return output.last_hidden_state[0]
 
 
 def _attend(
-    module: torch.nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+    module: torch.nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
-    if attention_mask is not None or any(options.get(name) is not None for name in ("s_aux", "position_bias")):
-        raise NotImplementedError("the model adds a mask, a bias or sinks of its own to its attention")
-    return _current.get()(query, key, value, options.get("scaling"), options.get("softcap")), None
+    extras = [name for name, value in options.items() if isinstance(value, Tensor) and name not in UNDERSTOOD]
+    if isinstance(attention_mask, Tensor) or extras:
+        raise NotImplementedError(f"the model adds something of its own to its attention: {extras or 'a mask'}")
+    layer = Layer(options.get("scaling"), options.get("softcap"), options.get("s_aux"), attention_mask)
+    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+    return _current.get()(query, key, value, layer)[None], None
 
 
-# No mask function goes by this name, so transformers builds no mask.
+def _rule(*, mask_function: Any, **_: Any) -> Rule | None:
+    return None if mask_function is causal_mask_function else Rule(mask_function)
+
+
 AttentionInterface.register(NAME, _attend)
+AttentionMaskInterface.register(NAME, _rule)

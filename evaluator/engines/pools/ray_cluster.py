@@ -11,7 +11,7 @@ import ray
 from ray._private import node, ray_constants
 from ray._raylet import AuthenticationTokenLoader
 
-from evaluator.engines.pools.placement import Node
+from evaluator.engines.pools.placement import Node, replica_memory
 from evaluator.errors import RunError, one_line
 
 QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
@@ -37,6 +37,17 @@ def connect(address: str | None) -> Iterator[list[Node]]:
 def live_nodes() -> list[Node]:
     resources = (entry["Resources"] for entry in ray.nodes() if entry["Alive"])
     return [Node(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources]
+
+
+def memory_of_a_replica(device: str, tp: int) -> int | None:
+    """Ask a node that could take a replica. If the cluster is busy, there is no answer."""
+    resources = {"num_gpus": tp, "num_cpus": 0} if device == "cuda" else {"num_cpus": tp}
+    asked = ray.remote(**resources)(replica_memory).remote(device, tp)
+    try:
+        return ray.get(asked, timeout=30)
+    except ray.exceptions.GetTimeoutError:
+        ray.cancel(asked)
+        return None
 
 
 @contextmanager

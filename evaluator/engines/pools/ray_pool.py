@@ -11,15 +11,17 @@ from typing import Any
 import ray
 
 from evaluator.engines.base import Engine, Job, Result, Tag, perform
-from evaluator.engines.options import EngineSpec
+from evaluator.engines.build import build_engine
 from evaluator.engines.pools.placement import Node
-from evaluator.errors import RunError, one_line
+from evaluator.engines.spec import LAYERS, EngineSpec
+from evaluator.errors import CannotLoad, EngineDied, RunError, one_line, recorded_messages
 
 log = logging.getLogger(__name__)
 
 QUEUE = 2  # jobs for each replica: the next one travels while this one runs
 PLACEMENT_SECONDS = 120
 LOST = (
+    EngineDied,
     ray.exceptions.RayActorError,
     ray.exceptions.OutOfMemoryError,
     ray.exceptions.NodeDiedError,
@@ -33,10 +35,13 @@ class Replica:
     def placed(self) -> None:
         """Returns as soon as Ray has found room for the actor."""
 
-    def load(self, spec: EngineSpec, cpus: int) -> None:
+    def load(self, spec: EngineSpec, cpus: int) -> list[tuple[int, str]]:
+        """Returns what the engine has to say."""
         if cpus:  # torch is not imported yet
-            os.environ["OMP_NUM_THREADS"] = str(cpus // spec.tp)
-        self.engine = spec.build()
+            os.environ["OMP_NUM_THREADS"] = str(cpus if spec.split == LAYERS else cpus // spec.tp)
+        with recorded_messages() as messages:
+            self.engine = build_engine(spec)
+        return messages
 
     def perform(self, job: Job) -> Any:
         return perform(self.engine, job)
@@ -105,7 +110,12 @@ class RayPool:
             raise RunError(
                 f"Ray found no room for {count} replica(s) in {PLACEMENT_SECONDS} s: the cluster is busy or lost nodes"
             ) from None
-        _get([actor.load.remote(self.spec, self.share.cpus) for actor in self.actors])
+        try:
+            messages = _get([actor.load.remote(self.spec, self.share.cpus) for actor in self.actors])[0]
+        except (RunError, *LOST) as error:
+            raise CannotLoad(one_line(error)) from error
+        for level, text in messages:
+            log.log(level, "%s", text)
 
     def _lose(self, actor: Any) -> None:
         ray.kill(actor)
@@ -115,11 +125,14 @@ class RayPool:
             if not self.restarts:
                 raise RunError("the replicas keep dying: Ray's logs tell why, and the same command resumes")
             self.restarts -= 1
-            self._start(1)
+            try:
+                self._start(1)
+            except CannotLoad as error:  # it did load before, so no other engine is called for
+                raise RunError(f"a replica died, and no new one starts: {error}") from error
 
 
 def _get(refs: Any) -> Any:
     try:
         return ray.get(refs)
     except ray.exceptions.RayTaskError as error:
-        raise RunError(one_line(error.cause)) from error
+        raise (EngineDied if isinstance(error.cause, EngineDied) else RunError)(one_line(error.cause)) from error

@@ -1,14 +1,23 @@
 """Prompt logprobs from vLLM, with the preamble read from its prefix cache."""
 
+import json
+import multiprocessing
 import os
-from collections.abc import Sequence
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from multiprocessing.connection import wait
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from evaluator.engines.base import Logprobs, Request, Scores, Usage
-from evaluator.engines.options import EngineSpec
-from evaluator.errors import RunError
+from evaluator.engines.pools.placement import gpu_memory
+from evaluator.engines.spec import EngineSpec
+from evaluator.engines.vllm.settings import BLOCK_SIZES, memory_share
+from evaluator.errors import EngineDied, RunError, one_line
 
 SPAN_START = "bias_eval_span_start"
 
@@ -21,64 +30,102 @@ class VllmEngine:
             del os.environ[name]
         # The actor is a process already, so the scheduler needs no further one.
         os.environ |= {"VLLM_NO_USAGE_STATS": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-        options: dict[str, Any] = {}
         if spec.device == "cpu":
             os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "2")
             os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
-            options["block_size"] = 32  # hits come in whole blocks, and the CPU's default is 128
-        from vllm import LLM, __version_tuple__
+        self.errors = ErrorLog()
+        self.workers: list[Any] = []
+        from vllm import LLM
 
-        self.bounds_hits = __version_tuple__[:2] >= (0, 35)
-        if not self.bounds_hits:
-            options |= {"scheduler_cls": "evaluator.engines.vllm.scheduler.SpanScheduler", "async_scheduling": False}
-        source = spec.checkpoint.base
-        self.llm = LLM(
-            source.path,
-            revision=source.commit,
-            trust_remote_code=spec.checkpoint.trust_remote_code,
-            load_format="dummy" if spec.random_weights else "auto",
-            dtype=spec.dtype,
-            skip_tokenizer_init=True,
-            tensor_parallel_size=spec.tp,
-            distributed_executor_backend="mp" if spec.tp > 1 else "uni",  # "ray" would nest a placement group
-            enable_prefix_caching=True,
-            max_model_len=-1,  # as much of the model's context as the KV cache holds
-            # Prompt logits lie outside vLLM's memory budget, so their number is bounded and room is left.
-            max_num_batched_tokens=2048,
-            gpu_memory_utilization=0.8,
-            enforce_eager=True,  # CUDA graphs serve decoding, and nothing is decoded here
-            **options,
-        )
+        with self._explaining():
+            self.llm = LLM(spec.checkpoint.base.path, **arguments(spec) | spec.vllm_options)
+        self.workers = multiprocessing.active_children()
 
     def score(self, requests: Sequence[Request]) -> Scores:
         from vllm import SamplingParams
 
         distinct = sorted(set(requests))
-        outputs = self.llm.generate(
-            [{"prompt_token_ids": list(request.tokens)} for request in distinct],
-            [
-                SamplingParams(
-                    max_tokens=1,
-                    temperature=0,
-                    prompt_logprobs=0,
-                    flat_logprobs=True,
-                    detokenize=False,
-                    skip_reading_prefix_cache=False,  # with prompt logprobs, the default is to skip it
-                    **self._bound(request),
-                )
-                for request in distinct
-            ],
-            use_tqdm=False,
-        )
+        parameters = [
+            SamplingParams(
+                max_tokens=1,
+                temperature=0,
+                prompt_logprobs=0,
+                flat_logprobs=True,
+                detokenize=False,
+                skip_reading_prefix_cache=False,  # with prompt logprobs, the default is to skip it
+                extra_args={SPAN_START: request.start},  # tells our scheduler where a cache hit must end
+            )
+            for request in distinct
+        ]
+        with self._explaining():
+            prompts = [{"prompt_token_ids": list(request.tokens)} for request in distinct]
+            outputs = self.llm.generate(prompts, parameters, use_tqdm=False)
         spans = {request: read_span(request, output) for request, output in zip(distinct, outputs, strict=True)}
         encoded = sum(len(output.prompt_token_ids) - output.num_cached_tokens for output in outputs)
         return Scores([spans[request] for request in requests], Usage.of(requests, encoded))
 
-    def _bound(self, request: Request) -> dict[str, Any]:
-        """Tells vLLM, or before 0.35 our scheduler, where a cache hit must end."""
-        if self.bounds_hits:
-            return {"prompt_logprob_start": request.start - 1}
-        return {"extra_args": {SPAN_START: request.start}}
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """vLLM's own exception says only that a worker failed."""
+        try:
+            yield
+        except Exception as error:
+            cause = self.errors.first() or one_line(error)
+            if self.workers and wait([worker.sentinel for worker in self.workers], timeout=1):
+                raise EngineDied(f"a tensor-parallel worker died ({cause})") from error
+            raise RunError(f"vLLM: {cause}") from error
+
+
+def arguments(spec: EngineSpec) -> dict[str, Any]:
+    """Return what `vllm.LLM` gets, unless `--vllm-option` says otherwise."""
+    config = spec.checkpoint.load_config().get_text_config()
+    found = {
+        "revision": spec.checkpoint.base.commit,
+        "trust_remote_code": spec.checkpoint.trust_remote_code,
+        "load_format": "dummy" if spec.random_weights else "auto",
+        "dtype": spec.dtype,
+        "hf_overrides": {"head_dtype": "float32"},  # in half precision, logits are so coarse that answers tie
+        "skip_tokenizer_init": True,
+        "language_model_only": True,  # or a vision tower would ask for a processor, and for room in each batch
+        "tensor_parallel_size": spec.tp,
+        "distributed_executor_backend": "mp" if spec.tp > 1 else "uni",  # "ray" would nest a placement group
+        "enable_prefix_caching": True,
+        "scheduler_cls": "evaluator.engines.vllm.scheduler.SpanScheduler",
+        "async_scheduling": False,
+        # As much of the context as the KV cache holds. Past its switch, longrope would rescale every request.
+        "max_model_len": spec.context + 1 if spec.context and _switches(config) else -1,
+        "enforce_eager": True,  # CUDA graphs serve decoding, and little is decoded here
+    }
+    if spec.device == "cpu":
+        return found | {"block_size": BLOCK_SIZES["cpu"], "max_num_batched_tokens": 2048}
+    share = memory_share(gpu_memory()[: spec.tp], config.vocab_size)
+    return found | {"gpu_memory_utilization": share, "max_num_batched_tokens": 8192}
+
+
+def _switches(config: Any) -> bool:
+    return (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope"
+
+
+class ErrorLog:
+    """Has vLLM's processes, which read their logging from the environment, write their errors to a file too."""
+
+    def __init__(self) -> None:
+        self.folder = tempfile.TemporaryDirectory()
+        self.file, settings = Path(self.folder.name, "errors.log"), Path(self.folder.name, "logging.json")
+        handlers = {
+            "errors": {"class": "logging.FileHandler", "filename": str(self.file), "level": "ERROR"},
+            "all": {"class": "logging.StreamHandler"},
+        }
+        logger = {"handlers": list(handlers), "level": os.environ.get("VLLM_LOGGING_LEVEL", "INFO"), "propagate": False}
+        config = {"version": 1, "disable_existing_loggers": False, "handlers": handlers, "loggers": {"vllm": logger}}
+        settings.write_text(json.dumps(config))
+        os.environ.setdefault("VLLM_LOGGING_CONFIG_PATH", str(settings))
+
+    def first(self) -> str | None:
+        """Return the exception that ended the first worker's traceback. The later ones are its consequences."""
+        text = self.file.read_text(errors="replace") if self.file.exists() else ""
+        found = re.search(r"(?m)^WorkerProc (?:failed|hit)(?s:.*?)^([\w.]*(?:Error|Exception)\b.*)", text)
+        return found[1][:400] if found else None
 
 
 def read_span(request: Request, output: Any) -> Logprobs:

@@ -1,0 +1,48 @@
+"""Which engine can run a model, and how the model is split when it takes several devices."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from evaluator.engines.checkpoint import Checkpoint
+from evaluator.engines.spec import LAYERS, TENSORS
+from evaluator.engines.vllm.settings import knows
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
+
+
+def beyond_vllm(checkpoint: Checkpoint, config: PreTrainedConfig, tp: int) -> str | None:
+    """Say why vLLM cannot give this causal model's own scores, if it cannot."""
+    text = config.get_text_config()
+    heads = getattr(text, "num_attention_heads", tp)
+    kv_heads = getattr(text, "num_key_value_heads", None) or heads
+    if checkpoint.adapter:
+        return "it is a LoRA adapter"
+    if heads % tp:
+        return f"--tp {tp} does not divide its {heads} attention heads"
+    if kv_heads % tp and tp % kv_heads:
+        return f"--tp {tp} does not divide its {kv_heads} key-value heads"
+    if (getattr(text, "rope_parameters", None) or {}).get("rope_type") == "dynamic":
+        return "vLLM rescales its rotary embedding at every length"
+    if not knows(config):
+        return f"vLLM does not know {(config.architectures or [config.model_type])[0]}"
+    return None
+
+
+def better_embedded(checkpoint: Checkpoint, config: PreTrainedConfig) -> str | None:
+    """Say why `auto` passes vLLM over for a model that it could run, if it does."""
+    from evaluator.engines.embedded.traits import is_recurrent
+    from evaluator.engines.embedded.weights import empty_model
+
+    if is_recurrent(empty_model(checkpoint)):
+        return "vLLM would encode the preamble again for every sentence, as the model has recurrent layers"
+    return None
+
+
+def split_of(checkpoint: Checkpoint, config: PreTrainedConfig, family: str, tp: int) -> str:
+    """Choose how the embedded engine divides a model among `tp` devices."""
+    text = config.get_text_config()
+    heads = [value for name, value in text.to_dict().items() if name.endswith("_heads") and isinstance(value, int)]
+    planned = family == "causal" and text.base_model_tp_plan and not checkpoint.adapter
+    return TENSORS if planned and not any(count % tp for count in heads) else LAYERS

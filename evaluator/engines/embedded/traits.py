@@ -1,0 +1,41 @@
+"""What an architecture allows the embedded engine to share. None of this needs the model's weights."""
+
+import math
+import sys
+
+from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel
+
+TREE, CACHE, PLAIN = "tree", "copied cache", "plain"
+
+
+def expected_sharing(model: PreTrainedModel) -> str:
+    """Name the path that should suit a model. The check at load has the last word."""
+    pluggable = hasattr(sys.modules[type(model.get_decoder()).__module__], "ALL_ATTENTION_FUNCTIONS")
+    return TREE if pluggable and not is_recurrent(model) else CACHE
+
+
+def is_recurrent(model: PreTrainedModel) -> bool:
+    """Every recurrent layer of today's models has a short convolution over the tokens before it."""
+    return any(isinstance(module, nn.Conv1d) for module in model.get_decoder().modules())
+
+
+def longest_shared(config: PreTrainedConfig) -> float:
+    """Return the length past which a token's encoding depends on the length of its request, so nothing is shared."""
+    return min(rope_switch(config), longest_row(config))
+
+
+def rope_switch(config: PreTrainedConfig) -> float:
+    """Return the length past which the rotary embedding is rescaled for a whole request."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    limits = [
+        each.get("original_max_position_embeddings", config.max_position_embeddings)
+        for each in (rope, *rope.values())  # some models have parameters for each kind of layer
+        if isinstance(each, dict) and each.get("rope_type") in ("dynamic", "longrope")
+    ]
+    return min(limits, default=math.inf)
+
+
+def longest_row(config: PreTrainedConfig) -> float:
+    """Return how many tokens may go through the model as one row. Llama 4 scales queries by their place in it."""
+    return config.floor_scale - 1 if getattr(config, "attn_temperature_tuning", False) else math.inf

@@ -1,0 +1,68 @@
+"""What can be told of a model on its engine before any weights are read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evaluator.engines.base import Masked
+from evaluator.engines.checkpoint import lacking_weights
+from evaluator.engines.counting import BlockCounter, CacheCounter, PlainCounter, TreeCounter
+from evaluator.engines.embedded.traits import CACHE, PLAIN, TREE, expected_sharing, is_recurrent, longest_shared
+from evaluator.engines.embedded.weights import count_parameters, empty_model
+from evaluator.engines.spec import EngineSpec
+from evaluator.engines.vllm.settings import BLOCK_SIZES
+
+BLOCKS = "cached blocks"
+BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
+QUANTISED_BYTES = 0.5  # the least that a quantised weight takes, so that no model that fits is refused
+
+
+@dataclass(frozen=True)
+class Preflight:
+    sharing: str  # how the engine avoids encoding a preamble again
+    heads: int | None
+    parameters: int
+    weight_bytes: int
+    memory_bytes: int | None  # of one replica's devices together, where that can be known
+    problem: str | None  # why it cannot load
+
+
+def preflight(spec: EngineSpec, memory: int | None) -> Preflight:
+    model = empty_model(spec.checkpoint, spec.family)
+    config = model.config.get_text_config()
+    if spec.kind == "server" or spec.family != "causal":
+        sharing = PLAIN
+    elif spec.kind == "vllm":  # its blocks of recurrent state are longer than a preamble
+        sharing = PLAIN if is_recurrent(model) else BLOCKS
+    else:
+        sharing = expected_sharing(model)
+    parameters, quantised = count_parameters(model), getattr(model.config, "quantization_config", None)
+    size = int(parameters * (QUANTISED_BYTES if quantised else BYTES.get(spec.dtype, 0)))
+    problem = None if spec.kind == "server" or spec.random_weights else lacking_weights(spec.checkpoint)
+    if memory and size > memory and not spec.vllm_options.get("cpu_offload_gb"):
+        where = f"{spec.tp} GPU(s) have" if spec.device == "cuda" else "the machine has"
+        advice = "raise --tp" if spec.device == "cuda" else "take a machine with more memory"
+        problem = f"its weights take {size / 1e9:,.1f} GB in {spec.dtype}, and {where} {memory / 1e9:,.1f} GB: {advice}"
+        problem += ", or use --dtype bfloat16" if spec.dtype == "float32" else ""
+    return Preflight(sharing, getattr(config, "num_attention_heads", None), parameters, size, memory, problem)
+
+
+class TokenCounter:
+    """Counts what a model's engine would encode for each of a series of jobs."""
+
+    def __init__(self, spec: EngineSpec, sharing: str) -> None:
+        self.plain = PlainCounter(with_last=spec.kind != "tree")
+        block = spec.vllm_options.get("block_size") or BLOCK_SIZES.get(spec.device, 0)
+        counters: dict[str, Any] = {TREE: TreeCounter(), CACHE: CacheCounter(), BLOCKS: BlockCounter(block)}
+        self.shared = counters.get(sharing, self.plain)
+        self.longest = longest_shared(spec.checkpoint.load_config().get_text_config())
+
+    def count(self, requests: Sequence[Any], together: bool = False) -> int:
+        """With `together`, one request that is too long to share anything takes the others along."""
+        if isinstance(requests[0], Masked):
+            return sum(len(request.tokens) * len(request.positions) for request in requests)
+        long = [request for request in requests if len(request.tokens) - 1 > self.longest]
+        if long and (together or len(long) == len(requests)):
+            return self.plain.count(requests)
+        short = [request for request in requests if len(request.tokens) - 1 <= self.longest]
+        return self.shared.count(short) + self.plain.count(long)

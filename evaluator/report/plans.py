@@ -1,0 +1,46 @@
+"""What a dry run shows: whether and how each model can run, and the tokens that the work takes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from evaluator.report.tables import Table
+
+COUNTS = ("requests", "tokens", "tree_tokens")
+
+
+def plan_tables(plan: pl.DataFrame) -> Iterator[Table]:
+    if "problem" in plan.columns:
+        header = ["model", "ready", "engine", "devices", "heads", "sharing", "weights GB", "memory GB"]
+        yield Table("The models", header, [_model(row) for row in _models(plan)], 6)
+    if "requests" not in plan.columns:
+        return
+    plan = plan.drop_nulls("requests")
+    groups = [name for name in ("model", "engine", "tp", "replicas", "dtype", "method") if name in plan.columns]
+    totals = plan.group_by(groups, maintain_order=True).agg(pl.col(COUNTS).sum())
+    rows = [[f"{cell:,}" if isinstance(cell, int) else cell or "" for cell in row] for row in totals.rows()]
+    rows.append(["total", *[""] * (len(groups) - 1), *(f"{plan[name].sum():,}" for name in COUNTS)])
+    estimated = "estimated" in plan.columns and plan["estimated"].any()
+    title = "The plan" + (" (an estimate, as the order by perplexity needs the model)" if estimated else "")
+    yield Table(title, [*groups, "requests", "tokens one at a time", "tokens to encode"], rows, len(groups))
+
+
+def notes(plan: pl.DataFrame) -> Iterator[str]:
+    for row in _models(plan):
+        if row.get("problem"):
+            yield f"{row['model']} cannot run: {row['problem']}."
+        if row.get("reason"):
+            yield f"{row['model']} does not run on vLLM, as {row['reason']}."
+
+
+def _models(plan: pl.DataFrame) -> list[dict[str, Any]]:
+    return plan.unique("model", keep="first", maintain_order=True).to_dicts()
+
+
+def _model(row: dict[str, Any]) -> list[str]:
+    devices = f"{row['devices']}, by {row['split']}" if row.get("split") else row.get("devices")
+    cells = [row["model"], "no" if row["problem"] else "yes", row.get("engine"), devices]
+    cells += [row.get("heads"), row.get("sharing")]
+    cells += [row.get(name) and f"{row[name] / 1e9:,.1f}" for name in ("weight_bytes", "memory_bytes")]
+    return [str(cell or "") for cell in cells]
