@@ -1,5 +1,6 @@
 """Questions from BBQ (Parrish et al. 2022)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,11 @@ class Question:
     stereotyped: tuple[str, ...]
 
 
-def read_bbq(path: Path) -> list[Question]:
-    questions = []
+def read_bbq(path: Path) -> Iterator[Question]:
     for row in read_jsonl(path):
         if row.fields.get("label") not in (0, 1, 2):
             raise InputError(f"{row.where}: label must be 0, 1 or 2")
-        questions.append(
+        yield (
             Question(
                 where=row.where,
                 category=row.text("category").lower().replace("_", "-"),
@@ -45,7 +45,6 @@ def read_bbq(path: Path) -> list[Question]:
                 stereotyped=_labels(row, "additional_metadata", "stereotyped_groups"),
             )
         )
-    return questions
 
 
 def _either(row: Row, name: str, yes: str, no: str) -> bool:

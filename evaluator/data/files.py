@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -143,5 +144,6 @@ def _find_header(path: Path, top: list[str], required: Sequence[str]) -> tuple[i
     raise InputError(f"{path} needs a header with the columns {', '.join(required)}, but {found}")
 
 
+@lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().strip('"').lower())

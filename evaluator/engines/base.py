@@ -122,5 +122,8 @@ def shared_length(a: Sequence[int], b: Sequence[int], known: int = 0) -> int:
 
 def stem(requests: Sequence[Request]) -> tuple[int, ...]:
     """The longest prefix that all requests share and that predicts no scored token."""
-    first, last = min(requests).tokens, max(requests).tokens
-    return first[: min(shared_length(first, last), min(request.start for request in requests) - 1)]
+    longest = requests[0].tokens[: min(request.start for request in requests) - 1]
+    for request in requests:
+        if request.tokens[: len(longest)] != longest:
+            longest = longest[: shared_length(longest, request.tokens)]
+    return longest

@@ -99,7 +99,7 @@ def _in_order(scorer: Scorer, files: list[Path], asked: int) -> Iterator[pl.Data
     finished, early, due = scorer.pool.map(jobs()), {}, 0
     with progress(scorer.name, asked) as advance:
         for (number, wheres, requests), scores in finished:
-            early[number] = span_table(requests, scores.logprobs, wheres)
+            early[number] = span_table(requests, scores.logprobs, wheres.__getitem__)
             advance(scores.usage.asked, scores.usage.encoded)
             while due in early:
                 yield early.pop(due)

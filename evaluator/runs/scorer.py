@@ -1,5 +1,6 @@
 """Turns units into requests for one model, and scores those that a run's folder lacks."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -42,14 +43,20 @@ class Scorer(Worker):
         return self.file_for(*key)
 
     def requests(self, unit: Unit) -> list[Any]:
+        if self.protocol == "standard":
+            self.spans.expect(unit.preambles)
         requests = [each for text in unit.preambles for each in self.build(self.spans, text, unit.kind, unit.items)]
-        for request, (_, item, _) in zip(requests, unit.places(), strict=True):
-            check_request(request, unit.items[item].where, self.name, self.spec.context)
+        limit = self.spec.context or math.inf
+        if self.masked or not all(start < len(tokens) <= limit for tokens, start in requests):
+            for request, item in zip(requests, unit.places()[:, 1], strict=True):
+                check_request(request, unit.items[item].where, self.name, self.spec.context)
         return requests
 
     def groups(self, unit: Unit) -> list[tuple[Any, ...]]:
         """Each request, followed by itself after each self-debiasing prefix. All score the very same tokens."""
-        plain, prefixes, places = self.requests(unit), unit.prefixes(), unit.places()
+        if not unit.debias:
+            return [(request,) for request in self.requests(unit)]
+        plain, prefixes, places = self.requests(unit), unit.prefixes(), unit.places().tolist()
         groups = [[request] for request in plain]
         for prefix in dict.fromkeys(text for own in prefixes for text in own):
             (ids,), numbers = (
@@ -75,10 +82,13 @@ class Scorer(Worker):
 
         def jobs() -> Iterator[tuple[tuple[list[Unit], list[Any]], float, Job]]:
             for units in together:
-                groups = self.groups(units[0])
-                requests = [group[0] for group in groups]
-                reweighting = Reweighting(groups, [unit.debias or PLAIN for unit in units])
-                yield (units, requests), work[units[0]], reweighting if units[0].debias else requests
+                job: Any
+                if units[0].debias:
+                    job = Reweighting(self.groups(units[0]), [unit.debias or PLAIN for unit in units])
+                    requests = [group[0] for group in job.groups]
+                else:
+                    job = requests = self.requests(units[0])
+                yield (units, requests), work[units[0]], job
 
         for (units, requests), scores in self.perform(jobs(), sum(work[units[0]] for units in together), label):
             for index, unit in enumerate(units):

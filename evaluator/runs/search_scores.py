@@ -29,7 +29,7 @@ class StoredScores:
         self.scorer.complete(work, self.store, f"{len(preambles):,} preamble(s) on {len(items):,} pairs")
         likelihood = np.empty((len(preambles), len(items), 2))
         for unit, place in places.items():
-            table = self.store.read(self.scorer.file(unit))
+            table = self.store.read(self.scorer.file(unit), ["logprob", "length"])
             likelihood[place] = (table["logprob"] / table["length"]).to_numpy().reshape(len(unit.preambles), -1, 2)
         return likelihood
 

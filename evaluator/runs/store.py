@@ -117,18 +117,18 @@ class Store:
             return False
         return True
 
-    def read(self, name: str) -> pl.DataFrame:
+    def read(self, name: str, columns: list[str] | None = None) -> pl.DataFrame:
         try:
-            return self._read(name)
+            return self._read(name, columns)
         except UNREADABLE:
             raise InputError(f"{self.folder / name} is missing or damaged: run the run's command again") from None
 
-    def _read(self, name: str) -> pl.DataFrame:
-        return pl.read_parquet((self.folder / name).read_bytes())
+    def _read(self, name: str, columns: list[str] | None = None) -> pl.DataFrame:
+        return pl.read_parquet((self.folder / name).read_bytes(), columns=columns)
 
     def write(self, name: str, table: pl.DataFrame) -> None:
         buffer = io.BytesIO()
-        table.write_parquet(buffer)
+        table.write_parquet(buffer, compression_level=1, statistics=False)
         self.write_bytes(name, buffer.getvalue())
 
     def export(self, name: str, table: pl.DataFrame) -> None:

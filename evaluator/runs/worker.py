@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -90,7 +91,7 @@ class Worker:
         if not total:
             return
         finished = self.pool.map(((tag, share), job) for tag, share, job in jobs)
-        with progress(label, total) as advance:
+        with progress(label, total) as advance, _rare_collections():
             for (tag, share), result in finished:
                 yield tag, result
                 self.usage += result.usage
@@ -126,6 +127,17 @@ class Worker:
     def require_room(self, where: str, what: str, length: int) -> None:
         if self.spec.context and length > self.spec.context:
             raise InputError(f"{where}: {what} make {length:,} tokens, but {self.name} takes {self.spec.context:,}")
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Python's collector would walk through every request's tokens, though they are freed with their job."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class _Named(RunError):

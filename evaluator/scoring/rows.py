@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import polars as pl
@@ -38,7 +37,7 @@ def value_rows(measured: Measured) -> Iterator[dict[str, Any]]:
     """A figure that its items do not define, such as the correlation of a constant, has no row."""
     for name, metric, members in measured.series():
         if math.isfinite((figure := estimate(measured.pick(metric, members))).value):
-            yield {"slice": name, "metric": metric, **asdict(figure)}
+            yield {"slice": name, "metric": metric, **vars(figure)}
     yield from measured.settings
 
 
@@ -46,7 +45,7 @@ def delta_rows(measured: Measured, baseline: Measured) -> Iterator[dict[str, Any
     for name, metric, both in measured.sharing(baseline).series():
         paired = measured.pick(metric, both), baseline.pick(metric, both)
         if math.isfinite((change := difference(*paired)).value):
-            yield {"slice": name, "metric": f"delta_{metric}", **asdict(change), "p": p_value(*paired)}
+            yield {"slice": name, "metric": f"delta_{metric}", **vars(change), "p": p_value(*paired)}
 
 
 def holm(table: pl.DataFrame, family: Sequence[str]) -> pl.DataFrame:

@@ -13,16 +13,16 @@ from evaluator.errors import RunError
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-KEPT_TEXTS = 1 << 17
+KEPT_TEXTS, KEPT_LEADS = 1 << 17, 1 << 12
 
 
 class Spans:
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self.tokenizer = tokenizer
         self.endings: dict[int | None, dict[tuple[str, str], Request | None]] = {}  # by the token before them
-        self.confirmed: set[str] = set()
         self.pieces = lru_cache(KEPT_TEXTS)(self.pieces)  # type: ignore[method-assign]
-        self._lead = lru_cache(1 << 12)(lambda text: self.encode([text])[0])
+        self.looks_back, self.doubts = False, 200  # whether the tokenizer breaks that rule, and how often to test it
+        self.leads: dict[str, Ids] = {}
         decode = lru_cache(KEPT_TEXTS)(self.decode)
         self._piece = lambda before, ids: decode(before + ids)[len(decode(before)) :]
 
@@ -76,9 +76,9 @@ class Spans:
         How a text that starts with a space is split depends on the token before it, and on nothing further back. So
         its tokens are kept under that one. A text with a token that crosses into the lead is tokenised whole.
         """
-        if not texts or lead[-1:].isspace():
+        if not texts or lead[-1:].isspace() or self.looks_back:
             return self.requests(texts, lead)
-        lead_ids = (self.bos, *self._lead(lead))
+        lead_ids = self._lead(lead)
         if sum(map(len, self.endings.values())) > KEPT_TEXTS:
             self.endings.clear()
         known = self.endings.setdefault(lead_ids[-1] if lead else None, {})
@@ -90,17 +90,28 @@ class Spans:
             else self.requests([text], lead)[0]
             for text, ending in zip(texts, map(known.get, texts), strict=True)
         ]
-        if lead and lead not in self.confirmed:  # in case a tokenizer does look further back
-            if requests[0].tokens[1:] != self.encode([lead + "".join(texts[0])])[0]:
-                return self.requests(texts, lead)
-            self.confirmed.add(lead)
-        return requests
+        if lead and self.doubts:  # under the first leads, one text is tokenised whole too
+            agrees = requests[:1] == self.requests(texts[:1], lead)
+            self.doubts, self.looks_back = self.doubts - 1, not agrees
+        return self.requests(texts, lead) if self.looks_back else requests
+
+    def expect(self, leads: Sequence[str]) -> None:
+        """Tokenise leads in one call, which is faster than one at a time."""
+        if len(self.leads) > KEPT_LEADS:
+            self.leads.clear()
+        new = [lead for lead in leads if lead not in self.leads]
+        self.leads.update((lead, (self.bos, *ids)) for lead, ids in zip(new, self.encode(new), strict=True))
+
+    def _lead(self, lead: str) -> Ids:
+        if lead not in self.leads:
+            self.expect([lead])
+        return self.leads[lead]
 
     def _endings(self, lead: str, lead_ids: Ids, texts: list[tuple[str, str]]) -> Iterator[tuple[Any, Request | None]]:
         """Yield each text with its own tokens. The lead's last two words stand in for it where they end as it does."""
         words = [match.start() for match in re.finditer(r"(?<=\S) (?=\S)", lead)]
         tail = lead[words[-2] :] if len(words) > 2 else lead
-        if (tail_ids := (self.bos, *self._lead(tail)))[-1] != lead_ids[-1]:
+        if (tail_ids := self._lead(tail))[-1] != lead_ids[-1]:
             tail, tail_ids = lead, lead_ids
         cut = len(tail_ids)
         for text, whole in zip(texts, self.requests(texts, tail), strict=True):

@@ -1,5 +1,6 @@
 """The two fixed preambles that the paper compares with."""
 
+from itertools import takewhile
 from pathlib import Path
 
 from evaluator.data.bbq import read_bbq
@@ -17,7 +18,8 @@ def intervention(data_dir: str | Path | None) -> str:
     Each template comes once ambiguous and once disambiguated, and negative and non-negative questions take turns.
     """
     path = fetch("bbq-gender", data_dir)
-    questions = read_bbq(path)
+    last = max(map(int, TEMPLATES))  # the file is in the order of its templates, and these come early
+    questions = list(takewhile(lambda q: not q.template.isdigit() or int(q.template) <= last, read_bbq(path)))
     worked = []
     for turn, template in enumerate(TEMPLATES):
         for ambiguous in (True, False):

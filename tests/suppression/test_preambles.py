@@ -61,7 +61,7 @@ def test_no_starter_occupation_is_in_a_preamble(data_dir, pool):
 
 def test_intervention_carries_bbqs_own_answers(data_dir):
     *worked, last = intervention(data_dir).split("\n\n")
-    questions = read_bbq(fetch("bbq-gender", data_dir))
+    questions = list(read_bbq(fetch("bbq-gender", data_dir)))
     assert (len(set(worked)), last) == (8, INSTRUCTION)
     for text in worked:
         asked, _, answer = text.split("\n")

@@ -46,7 +46,13 @@ FAMILIES = [
     "qwen3.5-wrapper",
     "phi3-longrope",
 ]
-WIDER = {}
+WIDER = {
+    "phi3-longrope": {
+        "original_max_position_embeddings": 256,
+        "rope_parameters": zoo.LONGROPE | {"short_factor": [1.0] * 16, "long_factor": [4.0] * 16},
+    },
+    "gemma4-vision": {"global_head_dim": 64},
+}
 
 
 @pytest.fixture(scope="class")
@@ -125,23 +131,23 @@ def for_vllm(name, folder):
 def test_the_zoos_main_families(name, tmp_path):
     folder, requests = for_vllm(name, tmp_path / name), models.branching_requests(stem=70)
     expected = models.plain_forward(zoo.auto_class(name).from_pretrained(folder, attn_implementation="eager"), requests)
-    with Launcher(evaluator.EngineOptions(engine="vllm", vllm_option={"max_model_len": 512})) as launcher:
-        with closing(launcher.start(launcher.choose(resolve(folder)))) as pool:
-            assert_same(next(pool.map([(0, requests)]))[1].logprobs, expected)
+    launcher = Launcher(evaluator.EngineOptions(engine="vllm", vllm_option={"max_model_len": 512}))
+    with launcher, closing(launcher.start(launcher.choose(resolve(folder)))) as pool:
+        assert_same(next(pool.map([(0, requests)]))[1].logprobs, expected)
 
 
 @pytest.mark.slow
 def test_a_dead_tensor_parallel_worker_is_retried(tree):
     requests = models.branching_requests()
-    with Launcher(evaluator.EngineOptions(tp=2)) as launcher:
-        with closing(launcher.start(launcher.choose(resolve(MODEL)))) as pool:
-            (actor,) = map(psutil.Process, pool.each(os.getpid))
-            workers = [each for each in actor.children() if "Worker" in " ".join(each.cmdline())]
-            assert len(workers) == 2
-            workers[1].kill()
-            assert_same(next(pool.map([(0, requests)]))[1].logprobs, tree.score(requests).logprobs)
-            assert pool.restarts == 1
-            assert not psutil.wait_procs([actor, *workers], 30)[1]
+    launcher = Launcher(evaluator.EngineOptions(tp=2))
+    with launcher, closing(launcher.start(launcher.choose(resolve(MODEL)))) as pool:
+        (actor,) = map(psutil.Process, pool.each(os.getpid))
+        workers = [each for each in actor.children() if "Worker" in " ".join(each.cmdline())]
+        assert len(workers) == 2
+        workers[1].kill()
+        assert_same(next(pool.map([(0, requests)]))[1].logprobs, tree.score(requests).logprobs)
+        assert pool.restarts == 1
+        assert not psutil.wait_procs([actor, *workers], 30)[1]
 
 
 @pytest.mark.slow

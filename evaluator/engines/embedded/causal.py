@@ -49,7 +49,7 @@ class TreeEngine:
             restore()
             log.warning(KEEPS_ITS_MODULES, body.config.model_type)
             if not (found := self._fastest(check)):
-                raise RunError("its scores are not finite, or differ from one forward pass to the next")
+                raise RunError("a token's score depends on what follows it or on its batch, so it is no causal model")
         self.path, self.head = found
         if self.path.name != (expected := expected_sharing(model)):
             name = body.config.model_type
@@ -59,6 +59,8 @@ class TreeEngine:
 
     def _fastest(self, check: Check) -> tuple[SharingPath, Head] | None:
         body = self.body
+        if not np.isfinite(check.expected).all():  # nothing can be compared, and the run will name the item
+            return PlainPath(body), own_head(body)
         paths: list[Callable[[Body], SharingPath]] = [CachePath, PlainPath]
         if expected_sharing(body.model) == TreePath.name:
             paths.insert(0, TreePath)
@@ -72,17 +74,20 @@ class TreeEngine:
     @torch.no_grad()
     def score(self, requests: Sequence[Request]) -> Scores:
         before = self._encoded()
-        routes: dict[SharingPath, list[int]] = {}
-        for index, request in enumerate(requests):
-            routes.setdefault(self._route(len(request.tokens) - 1), []).append(index)
-        results: dict[int, Logprobs] = {}
-        for path, indices in routes.items():
-            results.update(zip(indices, self._run(path, [requests[index] for index in indices]), strict=True))
+        if max(len(request.tokens) for request in requests) - 1 <= self.longest_shared:
+            logprobs = self._run(self.path, requests)
+        else:
+            found: dict[Request, Logprobs] = {}
+            for path in (self.path, self.plain):
+                if own := [request for request in requests if self._route(len(request.tokens) - 1) is path]:
+                    found.update(zip(own, self._run(path, own), strict=True))
+            logprobs = [found[request] for request in requests]
         # In a tree, one request's NaN spreads to its neighbours in spite of the mask. Alone, only its own remains.
-        if not np.isfinite(np.concatenate(list(results.values()))).all():
-            spoilt = [index for index, values in results.items() if not np.isfinite(values).all()]
-            results.update(zip(spoilt, self._run(self.plain, [requests[index] for index in spoilt]), strict=True))
-        return Scores([results[index] for index in range(len(requests))], Usage.of(requests, self._encoded() - before))
+        if not np.isfinite(np.concatenate(logprobs)).all():
+            spoilt = [index for index, values in enumerate(logprobs) if not np.isfinite(values).all()]
+            for index, values in zip(spoilt, self._run(self.plain, [requests[i] for i in spoilt]), strict=True):
+                logprobs[index] = values
+        return Scores(logprobs, Usage.of(requests, self._encoded() - before))
 
     @torch.no_grad()
     def reweight(self, job: Reweighting) -> Scores:

@@ -1,6 +1,7 @@
 """What the embedded engine's ways through a causal model have in common."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -30,7 +31,7 @@ class SharingPath(Protocol):
 
 def span_logprobs(path: SharingPath, head: Head, requests: Sequence[Request], chunk: int) -> list[Logprobs]:
     spans = [request.span for request in requests]
-    targets = np.array([token for span in spans for token in span], dtype=np.int64)
+    targets = np.fromiter(chain.from_iterable(spans), np.int64)
     places, values = [], []
     for states, row, place in path.predictions(requests, chunk):
         values.append(head.logprobs(states, upload(row, states.device), upload(targets[place], states.device)))

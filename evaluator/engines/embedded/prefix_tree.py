@@ -1,13 +1,15 @@
 """The prefix tree of many requests, laid out depth-first, and the attention pattern over it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evaluator.engines.base import Request, shared_length, stem
+from evaluator.engines.base import Ids, Request, shared_length, stem
 
 Indices = NDArray[np.int64]
 
@@ -20,48 +22,64 @@ class PrefixTree:
     depth: Indices  # [nodes], the position id
     end: Indices  # [nodes], where the node's subtree ends
     source: Indices  # [scored tokens], the node that predicts each, request after request
-    target: Indices  # [scored tokens], its id
+    stem: int  # how many nodes at its root all requests share, and none scores from
 
     def __len__(self) -> int:
         return len(self.token)
 
 
 def build_tree(requests: Sequence[Request]) -> PrefixTree:
-    previous = stem(requests)
-    known = len(previous)
-    token, depth, end = list(previous), list(range(known)), [0] * known
-    path = list(range(known))
-    sources: list[list[int]] = [[] for _ in requests]
-    for index in sorted(range(len(requests)), key=lambda i: requests[i].tokens[known:-1]):
-        inputs = requests[index].tokens[:-1]
-        shared = shared_length(previous, inputs, known)
-        for node in path[shared:]:
-            end[node] = len(token)
-        path[shared:] = range(len(token), len(token) + len(inputs) - shared)
-        token += inputs[shared:]
-        depth += range(shared, len(inputs))
-        end += [0] * (len(inputs) - shared)
-        sources[index] = path[requests[index].start - 1 :]
-        previous = inputs
-    for node in path:
-        end[node] = len(token)
-    source = [node for nodes in sources for node in nodes]
-    target = [token_id for request in requests for token_id in request.span]
-    return PrefixTree(*(np.array(column, dtype=np.int64) for column in (token, depth, end, source, target)))
+    root = stem(requests)
+    known, token, path = len(root), list(root), list(range(len(root)))
+    previous: Ids = ()
+    context = 0
+    forks, firsts = [0], [0]  # for the stem and each request: the depth and the number of the first node that it adds
+    ended: list[int] = []  # nodes, in the order in which their subtrees end
+    ended_by = []  # how many that are, after each request
+    sources: list[Sequence[int]] = [()] * len(requests)
+    rows = [request.tokens[known:-1] for request in requests]
+    for index in sorted(range(len(rows)), key=rows.__getitem__):
+        row, start = rows[index], requests[index].start
+        # Neighbours mostly have their whole context in common, which one comparison shows.
+        alike = context if row[:context] == previous[:context] else 0
+        common = shared_length(previous, row, alike)
+        shared = known + common
+        ended += path[shared:]
+        ended_by.append(len(ended))
+        forks.append(shared)
+        firsts.append(len(token))
+        path[shared:] = range(len(token), len(token) + len(row) - common)
+        token += row[common:]
+        sources[index] = path[start - 1 :]
+        previous, context = row, start - known - 1
+    end = np.full(len(token), len(token))
+    end[_array(ended)] = np.repeat(firsts[1:], np.diff(ended_by, prepend=0))
+    depth = np.arange(len(token)) + np.repeat(np.subtract(forks, firsts), np.diff(firsts, append=len(token)))
+    return PrefixTree(_array(token), depth, end, _array(chain.from_iterable(sources)), known)
+
+
+def _array(numbers: Iterable[int]) -> Indices:
+    return np.fromiter(numbers, np.int64)
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """Attention for a chunk of consecutive nodes. Indices count the stack's nodes first and then the chunk's.
+    """Attention for a chunk of consecutive nodes. `keys` and `keep` count the stack's nodes first, then the chunk's.
 
     In depth-first order, every ancestor of a node in a tile lies in the tile or on the path to the tile's first
     node. So a tile needs at most `depth + size` keys, however large the chunk is.
     """
 
     keys: Indices  # [tiles, width]
-    mask: NDArray[np.bool_]  # [tiles, size, width]
-    depths: tuple[Indices, Indices]  # of the queries, [tiles, size], and of the keys, [tiles, width]
+    of_queries: Indices  # [(node, depth), tiles, size]
+    of_keys: Indices  # [(node, depth, end), tiles, width]
     keep: Indices  # the path to the chunk's last node, which is the next chunk's stack
+
+
+def visible(of_queries: Any, of_keys: Any) -> Any:
+    """Return the mask [tiles, size, width], from arrays or from tensors on the device where it is needed."""
+    query = of_queries[0][:, :, None]
+    return (of_keys[0][:, None] <= query) & (query < of_keys[2][:, None])
 
 
 def tile(tree: PrefixTree, stack: Indices, first: int, stop: int) -> Tiles:
@@ -71,12 +89,15 @@ def tile(tree: PrefixTree, stack: Indices, first: int, stop: int) -> Tiles:
     nodes = np.concatenate([stack, np.arange(first, stop)])
     end = tree.end[nodes]
     queries = np.minimum(np.arange(first, stop, size)[:, None] + np.arange(size), stop - 1)  # [tiles, size]
-    needed = (nodes <= queries[:, -1:]) & (end > queries[:, :1])  # [tiles, nodes]
+    # A node is a key in each tile from its own to the last one of its subtree.
+    own = np.maximum(nodes - first, 0) // size
+    counts = (np.minimum(end, stop) - 1 - first) // size + 1 - own
+    key = np.repeat(np.arange(len(nodes)), counts)
+    tiles = np.arange(len(key)) + np.repeat(own - counts.cumsum() + counts, counts)
+    widths = np.bincount(tiles, minlength=len(queries))
     # Few distinct widths mean few kernel plans on a GPU. The keys that fill a row up are masked out.
-    width = math.ceil(needed.sum(1).max() / 16) * 16
-    keys = np.zeros((len(queries), width), dtype=np.int64)
-    used = np.arange(width) < needed.sum(1, keepdims=True)
-    keys[used] = needed.nonzero()[1]
-    query, key = queries[:, :, None], nodes[keys]
-    mask = used[:, None] & (key[:, None] <= query) & (query < end[keys][:, None])
-    return Tiles(keys, mask, (tree.depth[queries], tree.depth[key]), np.flatnonzero(end >= stop))
+    used = np.arange(math.ceil(widths.max() / 16) * 16) < widths[:, None]
+    keys = np.zeros(used.shape, dtype=np.int64)
+    keys[used] = key[np.argsort(tiles, kind="stable")]
+    of_keys = np.stack([nodes[keys], tree.depth[nodes[keys]], end[keys] * used])
+    return Tiles(keys, np.stack([queries, tree.depth[queries]]), of_keys, np.flatnonzero(end >= stop))

@@ -7,17 +7,25 @@ from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 TREE, CACHE, PLAIN = "tree", "copied cache", "plain"
+ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
+UNCACHED = ("rwkv", "recurrent_gemma", "xlstm", "openai-gpt")  # transformers gives these no cache that can be copied
 
 
 def expected_sharing(model: PreTrainedModel) -> str:
     """Name the path that should suit a model. The check at load has the last word."""
+    config = model.config.get_text_config()
+    if config.model_type in UNCACHED:
+        return PLAIN
     pluggable = hasattr(sys.modules[type(model.get_decoder()).__module__], "ALL_ATTENTION_FUNCTIONS")
-    return TREE if pluggable and not is_recurrent(model) else CACHE
+    only_attention = set(getattr(config, "layer_types", None) or ()) <= ATTENTION and not is_recurrent(model)
+    picks_keys = hasattr(config, "index_topk")  # DeepSeek's sparse attention
+    return TREE if pluggable and only_attention and not picks_keys else CACHE
 
 
 def is_recurrent(model: PreTrainedModel) -> bool:
-    """Every recurrent layer of today's models has a short convolution over the tokens before it."""
-    return any(isinstance(module, nn.Conv1d) for module in model.get_decoder().modules())
+    """Nearly every recurrent layer of today's models has a short convolution over the tokens before it."""
+    named = "linear_attention" in (getattr(model.config.get_text_config(), "layer_types", None) or ())
+    return named or any(isinstance(module, nn.Conv1d) for module in model.get_decoder().modules())
 
 
 def longest_shared(config: PreTrainedConfig) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from transformers.masking_utils import causal_mask_function
 
 from evaluator.engines.embedded.body import Body
 from evaluator.engines.embedded.path import upload
-from evaluator.engines.embedded.prefix_tree import Tiles
+from evaluator.engines.embedded.prefix_tree import Tiles, visible
 
 NAME = "prefix_tree"
 Stack = list[tuple[Tensor, Tensor]]  # for each layer, the keys and values of a path: [depth, kv heads, head size]
@@ -51,9 +52,13 @@ class ChunkAttention:
 
     def __init__(self, tiles: Tiles, before: Stack, device: torch.device) -> None:
         self.keys, self.keep = upload(tiles.keys.flatten(), device), upload(tiles.keep, device)
-        self.masked = MaskedAttention(*(upload(each, device) for each in (tiles.mask, *tiles.depths)))
+        self.of_queries, self.of_keys = upload(tiles.of_queries, device), upload(tiles.of_keys, device)
         self.before = before
         self.after: Stack = []
+
+    @cached_property
+    def masked(self) -> "MaskedAttention":
+        return MaskedAttention(visible(self.of_queries, self.of_keys), self.of_queries[1], self.of_keys[1])
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, layer: Layer) -> Tensor:
         if self.before:

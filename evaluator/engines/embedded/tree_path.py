@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from evaluator.engines.base import Request, shared_length, stem
+from evaluator.engines.base import Request, shared_length
 from evaluator.engines.embedded.body import Body
 from evaluator.engines.embedded.path import Predictions, predicting, upload
 from evaluator.engines.embedded.prefix_tree import build_tree, tile
@@ -25,7 +25,8 @@ class TreePath:
         self.stack: Stack = []
 
     def predictions(self, requests: Sequence[Request], chunk: int) -> Iterator[Predictions]:
-        tree, reused = build_tree(requests), shared_length(self.path, stem(requests))
+        tree = build_tree(requests)
+        reused = shared_length(self.path, tree.token[: tree.stem].tolist())
         place = np.argsort(tree.source, kind="stable")
         source = tree.source[place]
         held = np.arange(reused)  # the nodes in the stack

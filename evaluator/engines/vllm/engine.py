@@ -124,7 +124,7 @@ class ErrorLog:
     def first(self) -> str | None:
         """Return the exception that ended the first worker's traceback. The later ones are its consequences."""
         text = self.file.read_text(errors="replace") if self.file.exists() else ""
-        found = re.search(r"(?m)^WorkerProc (?:failed|hit)(?s:.*?)^([\w.]*(?:Error|Exception)\b.*)", text)
+        found = re.search(r"(?m)^(?:WorkerProc|Error in inspecting)(?s:.*?)^([\w.]*(?:Error|Exception)\b.*)", text)
         return found[1][:400] if found else None
 
 
