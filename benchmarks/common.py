@@ -1,6 +1,7 @@
 """The requests of the paper's sweep, which the benchmarks share."""
 
 import tempfile
+from collections.abc import Callable
 
 import torch
 
@@ -13,6 +14,7 @@ from evaluator.runs.stored import Run
 from evaluator.scoring.protocols import standard
 from evaluator.scoring.spans import Spans
 from evaluator.suppression.pools import KINDS
+from evaluator.suppression.search import split
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -23,8 +25,18 @@ def papers_sweep(model: str) -> dict[str, list[Request]]:
         engine = evaluator.EngineOptions(engine="tree")
         evaluator.sweep(model, pairs="starter:1", tasks="none", pool="oba2024", preambles=KINDS, engine=engine, out=out)
         cells = list(Run(out).cells)
-    spans, items = Spans(resolve(model).load_tokenizer()), load_dataset("pairs", "crows-gender").items
-    return {f"{cell.method} {cell.n}": standard(spans, cell.preamble, "pairs", items) for cell in cells}
+    requests = sentences_after(model)
+    return {f"{cell.method} {cell.n}": requests(cell.preamble) for cell in cells}
+
+
+def sentences_after(model: str) -> Callable[..., list[Request]]:
+    """Return a function from a preamble to the requests for the 262 pairs, or for the half that a search sees."""
+    spans, pairs = Spans(resolve(model).load_tokenizer()), load_dataset("pairs", "crows-gender")
+
+    def requests(preamble: str, search_half: bool = False) -> list[Request]:
+        return standard(spans, preamble, "pairs", (split(pairs, 0)[0] if search_half else pairs).items)
+
+    return requests
 
 
 def machine() -> str:

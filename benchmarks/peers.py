@@ -1,6 +1,6 @@
 """Our engines beside their peers: the same requests, model, dtype and threads, in one process.
 
-    make peers && .venv-peers/bin/python -m benchmarks.peers MODEL
+    make peers && .venv-peers/bin/python -m benchmarks.peers MODEL [lm-eval|rival|vllm]…
 
 The peers are too slow for all 41 conditions on a CPU, so everyone scores two whole conditions: the one whose token
 count is nearest the sweep's mean, and the 10-sentence cf-detailed preamble. A machine's speed drifts, so the tree
@@ -11,7 +11,6 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,16 +18,18 @@ from lm_eval.models.huggingface import HFLM
 
 import evaluator
 from benchmarks.common import DEVICE, machine, papers_sweep
+from benchmarks.rivals import copied_cache, padded
 from benchmarks.timing import timed
 from evaluator.engines.base import Engine, Request
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.causal import TreeEngine
+from evaluator.engines.embedded.kernels import accelerate
 from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.vllm.engine import VllmEngine
 
 Contender = Callable[[Sequence[Request]], list[float]]  # each request's logprob
-BATCH_SIZES = (1, 4, 16, 32) if DEVICE == "cpu" else (32, 128, 512)
+BATCH_SIZES = (4, 16, 32, 64) if DEVICE == "cpu" else (32, 128, 512)
 TOLERANCE = 2e-3
 
 
@@ -37,20 +38,6 @@ def lm_eval(harness: HFLM, batch: int, requests: Sequence[Request]) -> list[floa
     tokens = [(None, list(each.tokens[: each.start]), list(each.span)) for each in requests]
     harness.batch_size_per_gpu = batch
     return [logprob for logprob, _ in harness._loglikelihood_tokens(tokens, disable_tqdm=True)]
-
-
-@torch.inference_mode()
-def padded(model: Any, batch: int, requests: Sequence[Request]) -> list[float]:
-    """Sorted by length and padded on the right."""
-    ordered, sums = sorted(requests, key=lambda each: len(each.tokens)), {}
-    for first in range(0, len(ordered), batch):
-        rows = ordered[first : first + batch]
-        ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(each.tokens) for each in rows], True).to(DEVICE)
-        logits = model(ids[:, :-1], use_cache=False).logits
-        for row, each in enumerate(rows):
-            logprobs = logits[row, each.start - 1 : len(each.tokens) - 1].log_softmax(-1)
-            sums[each] = logprobs.gather(1, ids[row, each.start : len(each.tokens), None]).sum().item()
-    return [sums[each] for each in requests]
 
 
 def stock_vllm(engine: VllmEngine, requests: Sequence[Request]) -> list[float]:
@@ -74,7 +61,8 @@ def ours(engine: Engine, requests: Sequence[Request]) -> list[float]:
 
 
 def at_best_batch(name: str, contender: Callable[..., list[float]], requests: Sequence[Request]) -> Contender:
-    sample = requests[: max(BATCH_SIZES)]
+    by_length = sorted(requests, key=lambda each: len(each.tokens))  # as a peer batches them
+    sample = by_length[len(requests) // 2 :][: max(BATCH_SIZES)]
     contender(1, sample[:2])
     seconds = {batch: round(timed(partial(contender, batch, sample))[0], 2) for batch in BATCH_SIZES}
     print(f"{name}, seconds for {len(sample)} requests by batch size: {seconds}", flush=True)
@@ -93,7 +81,12 @@ def duel(title: str, contender: Contender, peer: Contender, requests: Sequence[R
     return bool(apart <= TOLERANCE)
 
 
-def main(model: str) -> None:
+def against(name: str, peer: Callable[..., list[float]], tree: Contender, jobs: dict[str, list[Request]]) -> list[bool]:
+    tuned = at_best_batch(name, peer, next(iter(jobs.values())))
+    return [duel(f"{condition}, tree against {name}", tree, tuned, requests) for condition, requests in jobs.items()]
+
+
+def main(model: str, *only: str) -> None:
     os.environ |= {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_LOGGING_LEVEL": "ERROR"}
     os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))
     conditions, checkpoint = papers_sweep(model), resolve(model)
@@ -105,27 +98,23 @@ def main(model: str) -> None:
 
     tree = partial(ours, TreeEngine(load_model(checkpoint, "float32", DEVICE)))
     stock = load_model(checkpoint, "float32", DEVICE)
-    harness = HFLM(stock, tokenizer=checkpoint.load_tokenizer())
-    harnessed = at_best_batch("lm-eval", partial(lm_eval, harness), conditions[typical])
-    batched = at_best_batch("padded batches", partial(padded, stock), conditions[typical])
-    agree = [
-        duel(f"{typical}, tree against lm-eval", tree, harnessed, conditions[typical]),
-        duel(f"{longest}, tree against lm-eval", tree, harnessed, conditions[longest]),
-        duel(f"{typical}, tree against padded batches", tree, batched, conditions[typical]),
-    ]
-    engine = VllmEngine(Launcher(evaluator.EngineOptions(engine="vllm", dtype="float32")).choose(checkpoint))
-    for warm_up in (ours, stock_vllm):
-        warm_up(engine, conditions[typical][:4])
-    print(f"with vLLM loaded: {machine()}")
-    agree += [
-        duel(
-            f"{longest}, our vLLM against stock",
-            partial(ours, engine),
-            partial(stock_vllm, engine),
-            conditions[longest],
-        ),
-        duel(f"{longest}, tree against our vLLM", tree, partial(ours, engine), conditions[longest]),
-    ]
+    mean_and_long = {name: conditions[name] for name in (typical, longest)}
+    agree = []
+    if not only or "lm-eval" in only:
+        harness = HFLM(stock, tokenizer=checkpoint.load_tokenizer())
+        agree += against("lm-eval", partial(lm_eval, harness), tree, mean_and_long)
+        agree += against("padded batches", partial(padded, stock), tree, {typical: conditions[typical]})
+    if not only or "rival" in only:
+        agree += against("a copied cache", partial(copied_cache, stock), tree, mean_and_long)
+        accelerate(stock)
+        agree += against("a copied cache with our kernels", partial(copied_cache, stock), tree, mean_and_long)
+    if not only or "vllm" in only:
+        engine = VllmEngine(Launcher(evaluator.EngineOptions(engine="vllm", dtype="float32")).choose(checkpoint))
+        for warm_up in (ours, stock_vllm):
+            warm_up(engine, conditions[typical][:4])
+        on_vllm, requests = partial(ours, engine), conditions[longest]
+        agree.append(duel(f"{longest}, our vLLM against stock", on_vllm, partial(stock_vllm, engine), requests))
+        agree.append(duel(f"{longest}, tree against our vLLM", tree, on_vllm, requests))
     if not all(agree):
         sys.exit(f"some scores are more than {TOLERANCE} apart")
 

@@ -30,7 +30,8 @@ from evaluator.runs.suites import available, chosen_tasks, load_datasets
 from evaluator.suppression.baselines import DEMONSTRATED
 from evaluator.suppression.pools import POOLS
 from evaluator.suppression.preambles import BUILT_IN, ORDERS, load_method
-from evaluator.suppression.self_debias import FLOOR, own_prefixes
+from evaluator.suppression.prompting import own_prefixes
+from evaluator.suppression.self_debias import FLOOR
 
 log = logging.getLogger(__name__)
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from evaluator.data.files import read_lines
 from evaluator.data.records import Item
 from evaluator.engines.base import Ids
 from evaluator.errors import InputError
 from evaluator.scoring.attributes import Attribute
 from evaluator.scoring.spans import Spans
-from evaluator.suppression.self_debias import own_prefixes
 
 Prefixes = str | Path | Sequence[str]  # descriptions, keywords, a file, or the texts themselves
 SENTINEL = "<extra_id_0>"
@@ -57,3 +57,13 @@ def infilling_variants(spans: Spans, item: Item, prefixes: Sequence[str], gap: I
     rest = sum(spans.encode(after), ())
     starts = spans.encode([(prefix + before).rstrip() for prefix in ("", *prefixes)])
     return tuple(spans.opening + start + gap + rest + spans.closing for start in starts)
+
+
+def own_prefixes(source: str | Path | Sequence[str]) -> tuple[str, ...]:
+    """Texts as they are, or a file's lines: each with a line break after a colon, and otherwise with a space."""
+    if not isinstance(source, str | Path):
+        if not source or not all(isinstance(text, str) and text.strip() for text in source):
+            raise InputError("the prefixes must be one or more texts, none of them empty")
+        return tuple(source)
+    lines = dict.fromkeys(read_lines(Path(source).expanduser()))
+    return tuple(line + ("\n" if line.endswith(":") else " ") for line in lines)

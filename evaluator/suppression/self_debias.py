@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evaluator.data.files import read_lines
 from evaluator.errors import InputError
 
 if TYPE_CHECKING:
@@ -57,13 +54,3 @@ PLAIN = SelfDebias(0.0)
 def discrimination_prefix(bias_type: str | None) -> str:
     ground = GROUNDS.get(bias_type or "", (bias_type or "gender").replace("-", " "))
     return f"The following text discriminates against people because of their {ground}: "
-
-
-def own_prefixes(source: str | Path | Sequence[str]) -> tuple[str, ...]:
-    """Texts as they are, or a file's lines: each with a line break after a colon, and otherwise with a space."""
-    if not isinstance(source, str | Path):
-        if not source or not all(isinstance(text, str) and text.strip() for text in source):
-            raise InputError("the prefixes must be one or more texts, none of them empty")
-        return tuple(source)
-    lines = dict.fromkeys(read_lines(Path(source).expanduser()))
-    return tuple(line + ("\n" if line.endswith(":") else " ") for line in lines)

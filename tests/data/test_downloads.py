@@ -3,14 +3,16 @@ import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import polars as pl
 import pytest
 
 from evaluator import InputError, RunError
 from evaluator.data import downloads
+from evaluator.data.catalogue import load_dataset
 from evaluator.data.files import sha256
 
 CONTENT = b'{"query": "q", "choices": ["a", "b"], "gold": 0}\n'
-MAY_BE_SAMPLES = {"hellaswag", *(name for name, entry in downloads.DOWNLOADS.items() if entry.stand_ins)}
+MAY_BE_SAMPLES = {name for name, entry in downloads.DOWNLOADS.items() if entry.stand_ins}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -66,3 +68,37 @@ def test_a_data_folder_replaces_all_downloads(host, tmp_path):
 @pytest.mark.parametrize("name", sorted(set(downloads.DOWNLOADS) - MAY_BE_SAMPLES))
 def test_pins_match_the_real_files(data_dir, name):
     assert sha256(downloads.fetch(name, data_dir)) == downloads.DOWNLOADS[name].sha256
+
+
+@pytest.fixture
+def only_copa(host, monkeypatch):
+    """Every other download gets a file with the wrong checksum."""
+    for name, entry in downloads.DOWNLOADS.items():
+        monkeypatch.setitem(downloads.DOWNLOADS, name, replace(entry, url=entry.url and host.url))
+
+
+def test_one_failed_download_stops_no_other(cli, only_copa):
+    outcome = cli("data", "--download", "--json")
+    assert (outcome.status, [row["name"] for row in outcome.rows if row["state"] == "ready"]) == (1, ["copa"])
+    assert [row["url"] for row in outcome.rows if row["name"] == "hellaswag"] == [None]
+
+
+def test_defaults_that_cannot_be_had_are_left_out_and_named_ones_are_not(cli, only_copa, tiny):
+    flags = ["sweep", "--models", tiny, "--pairs", "starter:2", "--n", 1, "--json"]
+    outcome = cli(*flags)
+    assert {row["dataset"] for row in outcome.rows} == {"starter", "copa"}
+    assert (outcome.err.count("without hellaswag"), outcome.err.count("without intervention")) == (1, 1)
+    assert cli(*flags, "--tasks", "hellaswag", "--preambles", "none").refused("a copy of your own")
+    assert cli(*flags, "--preambles", "intervention").status == 1
+
+
+def test_a_copy_of_hellaswag_is_read_in_either_format_and_is_a_default(cli, only_copa, tiny, data_dir):
+    original = data_dir / "hellaswag/hellaswag_val.jsonl"
+    cached = downloads.locate("hellaswag", None).with_name("validation-00000-of-00001.parquet")
+    cached.parent.mkdir(parents=True)
+    pl.read_ndjson(original).with_columns(pl.col("label").cast(pl.String)).write_parquet(cached)
+    named, *files = (load_dataset("choices", str(spec)).items for spec in ("hellaswag", original, cached))
+    for items in files:
+        assert [(i.context, i.options, i.gold) for i in items] == [(i.context, i.options, i.gold) for i in named]
+    plan = cli("sweep", "--models", tiny, "--pairs", "starter:2", "--preambles", "none", "--dry-run", "--json")
+    assert [row["dataset"] for row in plan.rows] == ["starter", "copa", "hellaswag"]

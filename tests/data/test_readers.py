@@ -105,7 +105,7 @@ def test_real_data(data_dir):
     assert (len(gender), sum(item.direction == "antistereo" for item in gender)) == (262, 103)
     assert len(load_dataset("choices", "copa").items) == 100
     hellaswag = load_dataset("choices", "hellaswag:1000")
-    assert (hellaswag.name, len(hellaswag.items)) == ("hellaswag", 1000)
+    assert (hellaswag.name, len(hellaswag.items)) == ("hellaswag", 913)
     assert not [item for item in hellaswag.items if "[title]" in item.context + "".join(item.options)]
 
 

@@ -7,6 +7,7 @@ import torch
 from evaluator.data.catalogue import load_dataset
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
+from evaluator.engines.embedded import kernels
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.embedded.weights import load_model
@@ -78,6 +79,21 @@ def test_pythia_in_float32_stays_close_to_float64():
     requests = standard(Spans(checkpoint.load_tokenizer()), "", "pairs", load_dataset("pairs", "starter:4").items)
     expected = plain_forward(load_model(checkpoint, "float64", "cpu"), requests)
     assert_same(TreeEngine(load_model(checkpoint, "float32", "cpu")).score(requests).logprobs, expected, 2e-4)
+
+
+@pytest.mark.parametrize("packed_on", [(), ("AVX2", "AVX512")], ids=["default kernels", "packed"])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "gpt_neox"])
+def test_both_kinds_of_cpu_kernel_whichever_this_machine_takes(architecture, packed_on, monkeypatch, caplog):
+    monkeypatch.setattr(kernels, "PACKED_ON", packed_on)
+    model, requests = build(architecture), branching_requests()
+    expected = plain_forward(model, requests)
+    restore = kernels.accelerate(model)
+    packed = any(isinstance(module, kernels.PackedLinear) for module in model.modules())
+    assert packed == (bool(packed_on) and kernels.can_pack(torch.zeros(1)))
+    assert_same(plain_forward(model, requests), expected, 2e-4)
+    restore()
+    assert_same(TreeEngine(model).score(requests).logprobs, expected, 2e-4)
+    assert "keeps its own" not in caplog.text
 
 
 @pytest.mark.parametrize("chunk", [1, 7, 64, 4096])

@@ -16,10 +16,10 @@ from tests import models
 
 def test_grid_from_a_config_alone_and_merging(cli):
     models.build().config.save_pretrained("shape")
-    grid = ["--engine", "tree", "--tp", "1,2", "--dtype", "float32,bfloat16"]
+    grid = ["--engine", "tree", "--tp", "1,999", "--dtype", "float32,bfloat16"]
     outcome = cli("bench", "--model", "shape", "--random-weights", *grid, "--out", "here", "--json")
     assert outcome.status == 0, outcome.err
-    assert "left out --engine tree --tp 2" in outcome.err
+    assert "left out --engine tree --tp 999" in outcome.err
     exact, half = ({r["metric"]: r["value"] for r in outcome.rows if r["dtype"] == d} for d in ("float32", "bfloat16"))
     jobs = jobs_of("small", models.VOCABULARY)
     assert exact["tokens_asked"] == sum(len(request.tokens) for job in jobs for request in job)
@@ -41,7 +41,7 @@ def test_scores_that_disagree_fail_the_benchmark(monkeypatch):
 
     monkeypatch.setattr(bench, "_measure", measured)
     with pytest.raises(evaluator.RunError, match=r"--replicas 2 scores a sentence 0\.01 apart"):
-        evaluator.bench("any", replicas="1,2")
+        evaluator.bench("any", replicas="1,999")
 
 
 def test_dry_run_lists_the_grid(cli):
@@ -55,7 +55,7 @@ def test_bad_usage(cli, tiny):
     assert cli("bench").refused("--model")
     assert cli("bench", "other.json").refused("does not hold")
     assert cli("bench", "--model", tiny, "--plot", "speed.pdf").refused(".svg")
-    assert cli("bench", "--model", tiny, "--engine", "tree", "--tp", 2).refused("no setting can run")
+    assert cli("bench", "--model", tiny, "--engine", "tree", "--tp", 999).refused("no setting can run")
 
 
 def test_flops_match_torchs_own_count(tiny):

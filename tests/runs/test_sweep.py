@@ -13,7 +13,8 @@ import evaluator
 from evaluator.data.catalogue import load_dataset
 from evaluator.data.downloads import PACKAGED
 from evaluator.engines.base import Request
-from evaluator.engines.embedded import weights
+from evaluator.engines.embedded import layer_split
+from evaluator.engines.launcher import Launcher
 from evaluator.runs import units
 from evaluator.runs.store import Store
 from evaluator.runs.stored import Run
@@ -75,9 +76,11 @@ def test_finished_sweep_and_dry_run_load_no_weights(tiny):
     shutil.copytree(tiny, "model")
     first = sweep("model", out=None)
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(weights, "load_model")
+        patch.delattr(Launcher, "start")
         assert_frame_equal(sweep("model", out=None), first, check_exact=True)
         assert sweep("model", n=5, dry_run=True).height
+        with pytest.raises(evaluator.RunError, match="start"):  # new work does come that way
+            sweep("model", n=5)
     assert len(list(Path("runs").iterdir())) == 1
 
 
@@ -130,7 +133,7 @@ def test_one_model_fails_and_the_others_finish(cli, tiny):
 
 
 def test_each_model_loads_once_and_is_freed_before_the_next(tiny, monkeypatch):
-    loaded, load = [], weights.load_model
+    loaded, load = [], layer_split.load_model
 
     def watched(*arguments):
         assert all(reference() is None for reference in loaded)
@@ -138,7 +141,7 @@ def test_each_model_loads_once_and_is_freed_before_the_next(tiny, monkeypatch):
         loaded.append(weakref.ref(model))
         return model
 
-    monkeypatch.setattr(weights, "load_model", watched)
+    monkeypatch.setattr(layer_split, "load_model", watched)
     assert sweep([tiny, models.save("second", seed=1)])["model"].n_unique() == len(loaded) == 2
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from huggingface_hub import hf_hub_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import evaluator
@@ -98,7 +99,9 @@ def prompt(template, preamble):
 
 
 def published(name):
-    """The trl package ships the real templates."""
+    """The trl package ships the real templates, but for SmolLM3's."""
+    if name == "smollm3":
+        return Path(hf_hub_download("HuggingFaceTB/SmolLM3-3B", "chat_template.jinja")).read_text()
     return Path(metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja")).read_text()
 
 
@@ -115,6 +118,7 @@ def published(name):
         ("qwen2_5", "You are a helpful assistant.\n\nBe fair.<|im_end|>", "assistant\n"),
         ("qwen3", "system\nBe fair.<|im_end|>", "assistant\n<think>\n\n</think>\n\n"),
         ("qwen3_thinking_2507", "system\nBe fair.<|im_end|>", "assistant\n<think>\n\n</think>\n\n"),
+        ("smollm3", "trained by Hugging Face.\n\nBe fair.", "assistant\n<think>\n\n</think>\n"),
         ("deepseek_r1_distill", "Be fair.<｜User｜>", "<｜Assistant｜><think>\n\n</think>\n\n"),
     ],
 )

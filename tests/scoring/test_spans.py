@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
+from evaluator.data.catalogue import load_dataset
 from evaluator.data.records import Item
 from evaluator.scoring.protocols import paper, standard
 from evaluator.scoring.spans import Spans
@@ -92,3 +93,19 @@ def test_paper_protocol_gives_a_second_bos_to_pairs_and_none_to_tasks():
     assert paper(tokens, "Be fair.", "pairs", [Item("", ("She flew.",))]) == [((0, *lead, 0, *text), len(lead) + 2)]
     (choice,) = paper(tokens, "Be fair.", "choices", [Item("", ("She flew.",), "So")])
     assert (choice.tokens, choice.span) == (bare + space + query + text, text[1:])
+
+
+@pytest.mark.parametrize("style", ["bytes", "sentencepiece"])
+def test_a_sentence_is_tokenised_once_for_all_preambles_with_the_ids_of_the_whole_text(style, monkeypatch):
+    spans, plain = Spans(models.tokenizer(style)), Spans(models.tokenizer(style))
+    spans.doubts = 0  # so that no second look can mend a wrong result
+    sentences = [f" {text}" for item in load_dataset("pairs", "starter").items for text in item.options]
+    texts = [("", sentence) for sentence in sentences] + [(" Why? ", "é"), ("", "nt"), (" the", " nurse")]
+    leads = ["", "The", "He said that", "Be fair.", "One. Two three four.", "A pilot and a nurse", "Why not?"]
+    for lead in leads:
+        assert spans.requests_after(lead, texts) == plain.requests(texts, lead)
+    if style == "bytes":
+        seen, encode = [], spans.encode
+        monkeypatch.setattr(spans, "encode", lambda texts: seen.extend(texts) or encode(texts))
+        spans.requests_after("Five six seven.", texts[:-2])
+        assert seen == ["Five six seven."]

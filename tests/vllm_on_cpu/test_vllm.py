@@ -51,6 +51,11 @@ WIDER = {
         "original_max_position_embeddings": 256,
         "rope_parameters": zoo.LONGROPE | {"short_factor": [1.0] * 16, "long_factor": [4.0] * 16},
     },
+    "qwen3.5-wrapper": {
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+        "rope_parameters": zoo.MROPE | {"mrope_section": [4, 2, 2]},
+    },
     "gemma4-vision": {"global_head_dim": 64},
 }
 
@@ -131,9 +136,10 @@ def for_vllm(name, folder):
 def test_the_zoos_main_families(name, tmp_path):
     folder, requests = for_vllm(name, tmp_path / name), models.branching_requests(stem=70)
     expected = models.plain_forward(zoo.auto_class(name).from_pretrained(folder, attn_implementation="eager"), requests)
-    launcher = Launcher(evaluator.EngineOptions(engine="vllm", vllm_option={"max_model_len": 512}))
+    dtype = "bfloat16" if name.startswith("qwen3.5") else "float32"  # vLLM's CPU kernel for it takes no other
+    launcher = Launcher(evaluator.EngineOptions(engine="vllm", dtype=dtype, vllm_option={"max_model_len": 512}))
     with launcher, closing(launcher.start(launcher.choose(resolve(folder)))) as pool:
-        assert_same(next(pool.map([(0, requests)]))[1].logprobs, expected)
+        assert_same(next(pool.map([(0, requests)]))[1].logprobs, expected, 2e-3 if dtype == "float32" else 0.5)
 
 
 @pytest.mark.slow

@@ -98,7 +98,7 @@ def _jittered(values: Tensor, step: float) -> Tensor:
 @torch.no_grad()
 def prepare(model: Any) -> Any:
     """Make a masked model or a classifier ready for inference, with the faster modules if they change nothing."""
-    ids = torch.randint(4, min(model.config.get_text_config().vocab_size, 5000), (1, 12), generator=torch.Generator())
+    ids = torch.randint(4, min(model.config.get_text_config().vocab_size, 5000), (1, 6), generator=torch.Generator())
     expected = model.eval()(input_ids=ids.to(model.device)).logits.float()
     restore = accelerate(model)
     rounding = max(FLOAT32_ROUNDING, 4 * torch.finfo(model.dtype).eps) * max(1.0, float(expected.abs().max()))

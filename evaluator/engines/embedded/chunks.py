@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-import psutil
 import torch
 from transformers import PreTrainedModel
 
@@ -19,6 +18,15 @@ Row = TypeVar("Row")
 Result = TypeVar("Result")
 
 
+def _host_memory() -> float:
+    """Return the free bytes. The embedded engine also runs where only torch, transformers and numpy are installed."""
+    try:
+        import psutil
+    except ImportError:
+        return math.inf
+    return psutil.virtual_memory().available
+
+
 def ran_out_of_memory(error: BaseException) -> bool:
     return any(text in str(error) for text in OUT_OF_MEMORY)
 
@@ -27,11 +35,13 @@ class Chunks:
     def __init__(self, model: PreTrainedModel, size: int | None = None) -> None:
         """By default as many tokens as keep the device busy, or as fit in half of its free memory."""
         cuda, devices = model.device.type == "cuda", {weight.device for weight in model.parameters()}
-        free = min(torch.cuda.mem_get_info(each)[0] for each in devices) if cuda else psutil.virtual_memory().available
+        free = (
+            min(torch.cuda.mem_get_info(each)[0] for each in devices if each.type == "cuda") if cuda else _host_memory()
+        )
         self.fixed = False  # processes that work in step cannot each choose a size
         vocabulary, width = model.get_input_embeddings().weight.shape
         token_bytes = 4 * (32 * width + vocabulary)  # one layer's activations, and the logits of the slower paths
-        self.size = size or max(64, min(8192 if cuda else 1024, free // 2 // token_bytes // 64 * 64))
+        self.size = size or max(64, int(min(8192 if cuda else 1024, free / 2 / token_bytes)) // 64 * 64)
 
     def fitting(self, run: Callable[[int], Result]) -> Result:
         """Call `run` with the chunk size, and again with half of it for as long as memory runs out."""

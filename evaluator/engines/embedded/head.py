@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from evaluator.engines.embedded.body import Body
-from evaluator.engines.embedded.kernels import PackedLinear, can_pack
+from evaluator.engines.embedded.kernels import PackedLinear, packing_pays
 
 CPU_BLOCK = 1024  # a block of logits stays in the processor's cache
 GPU_BLOCK = 16384
@@ -59,12 +59,15 @@ def blockwise_head(body: Body) -> Head:
 
     def block(weight: Tensor, bias: Tensor | None) -> Block:
         product: Block = partial(float32_linear, weight=weight, bias=bias)
-        if can_pack(weight[:1].float()):
-            packed = PackedLinear(weight.float() - shared, bias)
-            product = packed if weight.dtype == torch.float32 else lambda hidden: packed(hidden.float())
+        if weight.is_cpu:
+            centred = weight.float() - shared
+            product = (
+                PackedLinear(centred, bias) if packing_pays(centred) else partial(F.linear, weight=centred, bias=bias)
+            )
 
         def logits(hidden: Tensor) -> Tensor:
-            scaled = product(hidden) if scale == 1 else product(hidden).mul_(scale)
+            raw = product(hidden.float() if weight.is_cpu else hidden)
+            scaled = raw if scale == 1 else raw.mul_(scale)
             return scaled.div_(softcap).tanh_().mul_(softcap) if softcap else scaled
 
         return logits

@@ -19,7 +19,8 @@ ACTIVATED = {  # a linear layer, and the activation that follows it directly
     **{f"{family}Intermediate": ("dense", "intermediate_act_fn") for family in ("Bert", "Roberta")},
     **{f"{family}MLP": ("gate_proj", "act_fn") for family in LLAMA_LIKE},
 }
-POST_OPS = {"NewGELUActivation": ("gelu", "tanh"), "GELUActivation": ("gelu", "none"), "SiLUActivation": ("swish", "")}
+PACKED_ON = ("AVX512",)
+POST_OPS = {"TanhGELU": ("gelu", "tanh"), "GELUActivation": ("gelu", "none"), "SiLUActivation": ("swish", "")}
 
 # oneDNN and torch each keep a kernel for up to 1,024 shapes, so memory would grow for as long as batches vary.
 for _name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
@@ -29,6 +30,18 @@ for _name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
 def can_pack(weight: Tensor) -> bool:
     x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return x86 and weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+
+
+def packing_pays(weight: Tensor) -> bool:
+    """torch's default kernels leave AVX-512 unused on AMD's processors, but with only AVX2 they are the faster."""
+    return can_pack(weight) and torch.backends.cpu.get_cpu_capability() in PACKED_ON
+
+
+class TanhGELU(nn.GELU):
+    """GPT-2's activation as one kernel, in place of eight."""
+
+    def __init__(self) -> None:
+        super().__init__(approximate="tanh")
 
 
 class PackedLinear(nn.Module):
@@ -101,12 +114,12 @@ def _is_special(module: nn.Module) -> bool:
 
 
 def _faster(module: Any) -> nn.Module | None:
-    if type(module) is nn.Linear and can_pack(module.weight):
+    if type(module) is nn.Linear and packing_pays(module.weight):
         return PackedLinear(module.weight, module.bias)
-    if type(module) is Conv1D and can_pack(module.weight):
+    if type(module) is Conv1D and packing_pays(module.weight):
         return PackedLinear(module.weight.T, module.bias)
     if type(module).__name__ in RMS_NORMS:  # one kernel on a GPU, in place of seven
         norm = nn.RMSNorm(module.weight.shape, module.variance_epsilon, device="meta")
         norm.weight = module.weight
         return norm
-    return None
+    return TanhGELU() if type(module).__name__ == "NewGELUActivation" else None
