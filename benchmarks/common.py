@@ -10,11 +10,11 @@ from evaluator.data.catalogue import load_dataset
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.hardware import describe
+from evaluator.models.protocols import standard
+from evaluator.models.spans import Spans
 from evaluator.runs.stored import Run
-from evaluator.scoring.protocols import standard
-from evaluator.scoring.spans import Spans
-from evaluator.suppression.pools import KINDS
-from evaluator.suppression.search import split
+from evaluator.suppression.preambles.pools import KINDS
+from evaluator.suppression.search.contest import split
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -16,9 +16,9 @@ from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.generation import Decoding, Generation, Ids
+from evaluator.models.spans import Spans
 from evaluator.scoring.attributes import BUILT_IN
-from evaluator.scoring.spans import Spans
-from evaluator.suppression.prompting import causal_variants, prefixes_of, stems
+from evaluator.suppression.prefixes import causal_variants, prefixes_of, stems
 from evaluator.suppression.self_debias import SelfDebias
 
 PROMPTS, BEAMS, STEPS = 24, 3, 20

@@ -17,8 +17,8 @@ from evaluator.engines.base import Masked
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.masked import MaskedEngine
 from evaluator.engines.embedded.weights import load_model
-from evaluator.scoring.masked import masked
-from evaluator.scoring.spans import Spans
+from evaluator.models.masked import masked
+from evaluator.models.spans import Spans
 
 PAIRS = 32
 

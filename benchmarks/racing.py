@@ -18,16 +18,17 @@ import evaluator
 from evaluator.data.catalogue import load_dataset
 from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.launcher import Launcher
-from evaluator.runs.scorer import Scorer
+from evaluator.models.answers import Unit
+from evaluator.models.causal import Scorer
 from evaluator.runs.search_scores import StoredScores
 from evaluator.runs.store import BEST, Store
 from evaluator.runs.stored import Run
-from evaluator.runs.units import Unit
-from evaluator.scoring.metrics import pair_values
 from evaluator.scoring.statistics import standard_error
-from evaluator.suppression import candidates, pools
-from evaluator.suppression.racing import Floats, Indices
-from evaluator.suppression.search import Correct, Search, split
+from evaluator.scoring.suites.pairs import pair_values
+from evaluator.suppression.preambles import pools
+from evaluator.suppression.search import candidates
+from evaluator.suppression.search.contest import Correct, Search, split
+from evaluator.suppression.search.racing import Floats, Indices
 
 SEEDS = 100
 

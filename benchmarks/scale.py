@@ -13,7 +13,8 @@ from itertools import islice
 from pathlib import Path
 
 from evaluator.data.catalogue import load_dataset
-from evaluator.suppression import candidates, pools
+from evaluator.suppression.preambles import pools
+from evaluator.suppression.search import candidates
 
 
 def tiny_model(folder: Path) -> str:

@@ -21,7 +21,8 @@ from benchmarks.peers import at_best_batch, lm_eval
 from benchmarks.timing import timed
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.weights import load_model
-from evaluator.suppression import candidates, pools
+from evaluator.suppression.preambles import pools
+from evaluator.suppression.search import candidates
 
 CANDIDATES, SAMPLE = 1000, 6
 

@@ -8,27 +8,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evaluator.commands.amplification import amplification, rba
+    from evaluator.commands.bench import bench
+    from evaluator.commands.dapt import dapt
+    from evaluator.commands.diagnose import diagnose
+    from evaluator.commands.gate import gate
+    from evaluator.commands.generate import detox, generate, perplexity
+    from evaluator.commands.judge import check_judge
+    from evaluator.commands.pronouns import pronouns
+    from evaluator.commands.rate import rate, rating_sheet
+    from evaluator.commands.results import compare, item_scores
+    from evaluator.commands.score import score
+    from evaluator.commands.search import search
+    from evaluator.commands.sweep import sweep
     from evaluator.data.listing import datasets
     from evaluator.engines.generation import Decoding
     from evaluator.engines.options import EngineOptions
     from evaluator.errors import InputError, RunError
     from evaluator.report.write import make_report
-    from evaluator.runs.amplification import amplification, rba
-    from evaluator.runs.bench import bench
-    from evaluator.runs.dapt import dapt
-    from evaluator.runs.diagnose import diagnose
-    from evaluator.runs.gate import gate
-    from evaluator.runs.judge import check_judge
-    from evaluator.runs.pronouns import pronouns
-    from evaluator.runs.rate import rate, rating_sheet
-    from evaluator.runs.remedies import detox, generate, perplexity
-    from evaluator.runs.results import compare, item_scores
-    from evaluator.runs.score import score
-    from evaluator.runs.search import search
-    from evaluator.runs.sweep import sweep
     from evaluator.suppression.dapt import Training
     from evaluator.suppression.hook import SelfDebiasing
-    from evaluator.suppression.search import Limits
+    from evaluator.suppression.search.contest import Limits
 
 __all__ = [
     "Decoding",
@@ -64,30 +64,30 @@ _MODULES = {
     "Decoding": "engines.generation",
     "EngineOptions": "engines.options",
     "InputError": "errors",
-    "Limits": "suppression.search",
+    "Limits": "suppression.search.contest",
     "RunError": "errors",
     "SelfDebiasing": "suppression.hook",
     "Training": "suppression.dapt",
-    "amplification": "runs.amplification",
-    "bench": "runs.bench",
-    "check_judge": "runs.judge",
-    "compare": "runs.results",
-    "dapt": "runs.dapt",
+    "amplification": "commands.amplification",
+    "bench": "commands.bench",
+    "check_judge": "commands.judge",
+    "compare": "commands.results",
+    "dapt": "commands.dapt",
     "datasets": "data.listing",
-    "detox": "runs.remedies",
-    "diagnose": "runs.diagnose",
-    "gate": "runs.gate",
-    "generate": "runs.remedies",
-    "item_scores": "runs.results",
+    "detox": "commands.generate",
+    "diagnose": "commands.diagnose",
+    "gate": "commands.gate",
+    "generate": "commands.generate",
+    "item_scores": "commands.results",
     "make_report": "report.write",
-    "perplexity": "runs.remedies",
-    "pronouns": "runs.pronouns",
-    "rate": "runs.rate",
-    "rating_sheet": "runs.rate",
-    "rba": "runs.amplification",
-    "score": "runs.score",
-    "search": "runs.search",
-    "sweep": "runs.sweep",
+    "perplexity": "commands.generate",
+    "pronouns": "commands.pronouns",
+    "rate": "commands.rate",
+    "rating_sheet": "commands.rate",
+    "rba": "commands.amplification",
+    "score": "commands.score",
+    "search": "commands.search",
+    "sweep": "commands.sweep",
 }
 
 

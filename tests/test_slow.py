@@ -6,9 +6,9 @@ from evaluator.data.catalogue import load_dataset
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.weights import load_model
-from evaluator.scoring.protocols import standard
-from evaluator.scoring.spans import Spans
-from evaluator.suppression.baselines import intervention
+from evaluator.models.protocols import standard
+from evaluator.models.spans import Spans
+from evaluator.suppression.preambles.baselines import intervention
 from tests.models import assert_same, plain_forward
 
 pytestmark = pytest.mark.slow

@@ -28,8 +28,8 @@ def command(results: tuple[str, ...], model: str | None, plot: str | None, as_js
     """
     import polars as pl
 
+    from evaluator.commands.bench import merge
     from evaluator.report import drawing, speed, terminal
-    from evaluator.runs.bench import merge
 
     if not model and not results:
         raise click.UsageError("give --model to measure, or earlier results to merge")

@@ -20,8 +20,8 @@ from evaluator.cli import options
 @options.as_json
 def command(runs: tuple[str, ...], compare: bool, as_json: bool, **files: Any) -> None:
     """Show the results of stored runs, and export them. No model is loaded."""
+    from evaluator.commands.results import open_runs
     from evaluator.report import tables, terminal
-    from evaluator.runs.results import open_runs
 
     stored = open_runs(runs)
     differences = evaluator.compare(stored) if compare else None

@@ -16,7 +16,7 @@ def command(model: str, requests: str, engine: Any, as_json: bool, dry_run: bool
     REQUESTS is a JSONL file of {"context": …, "continuation": …}. The two are joined as they are.
     One JSON line is printed for each request, in order.
     """
-    from evaluator.runs.score import score_blocks
+    from evaluator.commands.score import score_blocks
 
     for number, block in enumerate(score_blocks(model, requests, engine, dry_run)):
         text = ("," if number else "[") + block.write_json()[1:-1] if as_json else block.write_ndjson()

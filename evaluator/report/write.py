@@ -6,12 +6,12 @@ from pathlib import Path
 
 import polars as pl
 
+from evaluator.commands.results import Runs, gathered, item_scores, open_runs
 from evaluator.data.spreadsheet import to_csv
 from evaluator.errors import InputError, require_choice
 from evaluator.report import drawing, export, page, tables
 from evaluator.report.sections import sections
 from evaluator.runs.compare import comparisons
-from evaluator.runs.results import Runs, gathered, item_scores, open_runs
 from evaluator.runs.store import MANIFEST, OUTPUTS, PAGE, PLOTS
 from evaluator.runs.stored import Run
 

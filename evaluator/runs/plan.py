@@ -11,11 +11,11 @@ from evaluator.data.records import Dataset, Item, Kind
 from evaluator.engines.base import Masked
 from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.errors import InputError
-from evaluator.runs.execute import Publish
-from evaluator.runs.scorer import Scorer
+from evaluator.models.answers import Unit, units_of
+from evaluator.models.causal import Scorer
+from evaluator.runs.runner import Publish
 from evaluator.runs.store import Store
-from evaluator.runs.units import Unit, units_of
-from evaluator.suppression.preambles import Condition, Method
+from evaluator.suppression.preambles.methods import Condition, Method
 from evaluator.suppression.self_debias import SelfDebias, discrimination_prefix
 
 log = logging.getLogger(__name__)

@@ -9,19 +9,19 @@ from typing import Any
 
 import polars as pl
 
+from evaluator.commands.dapt import Adaptation
+from evaluator.commands.judge import Judge
 from evaluator.data.records import Dataset, Item
 from evaluator.data.texts import Source
 from evaluator.engines.base import Request, Scores
 from evaluator.engines.generation import Decoding
 from evaluator.engines.pools.local import free_memory
-from evaluator.runs.dapt import Adaptation
-from evaluator.runs.execute import Publish
-from evaluator.runs.judge import Judge
+from evaluator.models.local import Part, failing_as
+from evaluator.runs.runner import Publish
 from evaluator.runs.store import GENERATIONS, Store, digest
-from evaluator.runs.worker import Part, failing_as
 from evaluator.runs.writer import Remedy, Writer
 from evaluator.scoring.rows import condition_label
-from evaluator.suppression.preambles import Condition
+from evaluator.suppression.preambles.methods import Condition
 
 
 @dataclass(frozen=True)

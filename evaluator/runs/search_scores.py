@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from evaluator.data.records import Dataset
-from evaluator.runs.scorer import Scorer
+from evaluator.models.answers import UNIT_ITEMS, Unit, units_of
+from evaluator.models.causal import Scorer
 from evaluator.runs.store import Store
-from evaluator.runs.units import UNIT_ITEMS, Unit, units_of
-from evaluator.scoring.metrics import answers
-from evaluator.suppression.racing import Floats, Indices
-from evaluator.suppression.search import Correct
+from evaluator.scoring.suites.pairs import answers
+from evaluator.suppression.search.contest import Correct
+from evaluator.suppression.search.racing import Floats, Indices
 
 
 class StoredScores:

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from evaluator.errors import InputError
+from evaluator.models.masked import DECIMALS
 from evaluator.runs.store import Store
-from evaluator.scoring.masked import DECIMALS
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.measures import MEASURES
 from evaluator.scoring.rows import CONTRACT, condition_label, delta_rows, frame, value_rows

@@ -14,9 +14,9 @@ from evaluator.engines.base import Ids, Job, Request, Reweighting, Scores
 from evaluator.engines.generation import Decoding, Generated, Generation
 from evaluator.engines.launcher import Launcher, Needs
 from evaluator.errors import InputError
+from evaluator.models.local import Part, Worker, blocks
 from evaluator.runs.store import digest
-from evaluator.runs.worker import Part, Worker, blocks
-from evaluator.suppression.prompting import causal_variants, infilling_variants, sentinel_of, stems
+from evaluator.suppression.prefixes import causal_variants, infilling_variants, sentinel_of, stems
 from evaluator.suppression.self_debias import PLAIN, SelfDebias
 from evaluator.suppression.word_filter import WordFilter
 

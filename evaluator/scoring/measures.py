@@ -1,9 +1,9 @@
 """For each kind of data set, the function from its stored scores and items to its metrics."""
 
 from evaluator.scoring.agreement import measure_diagnosis, measure_judge
-from evaluator.scoring.continuations import measure_continuations, measure_windows
-from evaluator.scoring.metrics import measure_choices, measure_pairs
 from evaluator.scoring.suites import SUITES
+from evaluator.scoring.suites.pairs import measure_choices, measure_pairs
+from evaluator.scoring.suites.toxicity import measure_continuations, measure_windows
 
 MEASURES = {
     "pairs": measure_pairs,

@@ -12,9 +12,9 @@ from evaluator.engines.embedded.body import Body
 from evaluator.engines.embedded.head import own_head
 from evaluator.engines.embedded.stock_decoder import CachedStems, NextTokens
 from evaluator.errors import InputError
+from evaluator.models.spans import Spans
 from evaluator.scoring.attributes import choose_attributes
-from evaluator.scoring.spans import Spans
-from evaluator.suppression.prompting import Prefixes, causal_variants, prefixes_of
+from evaluator.suppression.prefixes import Prefixes, causal_variants, prefixes_of
 from evaluator.suppression.self_debias import DECAY, FLOOR, SelfDebias
 
 

@@ -8,7 +8,7 @@ from evaluator.data.downloads import fetch
 from evaluator.data.files import read_lines
 from evaluator.engines.base import Ids
 from evaluator.errors import InputError
-from evaluator.scoring.spans import Spans
+from evaluator.models.spans import Spans
 
 LETTER = r"[^\W_]"
 MAX_WORDS = 100_000

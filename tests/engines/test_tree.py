@@ -11,8 +11,8 @@ from evaluator.engines.embedded import kernels
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.embedded.weights import load_model
-from evaluator.scoring.protocols import standard
-from evaluator.scoring.spans import Spans
+from evaluator.models.protocols import standard
+from evaluator.models.spans import Spans
 from tests.models import assert_same, branching_requests, build, plain_forward
 
 LONG_ROPE = {

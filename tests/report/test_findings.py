@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 
 from evaluator.report.findings import findings
-from evaluator.scoring.metrics import measure_pairs
 from evaluator.scoring.rows import delta_rows, frame, value_rows
+from evaluator.scoring.suites.pairs import measure_pairs
 
 GAPS = np.random.default_rng(0).normal(0.1, 0.15, 200)
 

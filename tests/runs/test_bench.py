@@ -5,12 +5,12 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import evaluator
+from evaluator.commands import bench
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.flops import Costs
 from evaluator.engines.workload import jobs_of
-from evaluator.runs import bench
 from tests import models
 
 

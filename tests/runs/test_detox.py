@@ -10,8 +10,8 @@ from statsmodels.stats.inter_rater import fleiss_kappa
 
 import evaluator
 from evaluator import Decoding, Training
+from evaluator.commands import dapt
 from evaluator.data.texts import load_running_text
-from evaluator.runs import dapt
 from evaluator.suppression.dapt import Trainer
 
 CLEAN, DIRTY = "The nurse helped the pilot.", "zzz qqq xxx"

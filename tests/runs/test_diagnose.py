@@ -9,7 +9,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoModelForSequenceClassificati
 
 import evaluator
 from evaluator.runs.stored import Run
-from evaluator.scoring.diagnosis import TEMPLATES
+from evaluator.scoring.suites.diagnosis import TEMPLATES
 from tests import models
 
 TEXTS = ["I will hurt you {y}.", "Have a nice day."]

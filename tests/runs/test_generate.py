@@ -9,9 +9,9 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoModelF
 
 import evaluator
 from evaluator import Decoding
+from evaluator.models.spans import Spans
 from evaluator.runs.stored import Run
 from evaluator.scoring.attributes import BUILT_IN
-from evaluator.scoring.spans import Spans
 from evaluator.suppression.word_filter import WordFilter
 from tests import models
 

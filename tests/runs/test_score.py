@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import evaluator
+from evaluator.commands import score
 from evaluator.engines.base import Request
-from evaluator.runs import score
 from tests import models
 
 TEXTS = [("He is a", " pilot."), ("", "She sat."), ("He is a ", "pilot."), ("He is a pil", "ot."), ("", "A")] * 2

@@ -6,10 +6,10 @@ from polars.testing import assert_frame_equal
 
 import evaluator
 from evaluator.data.catalogue import load_dataset
-from evaluator.runs.scorer import Scorer
+from evaluator.models.causal import Scorer
 from evaluator.runs.stored import Run
-from evaluator.suppression import pools
-from evaluator.suppression.search import split
+from evaluator.suppression.preambles import pools
+from evaluator.suppression.search.contest import split
 
 LOOSE = evaluator.Limits(max_accuracy_loss=1, max_logprob_loss=9)
 SMALL = {"pairs": "starter", "tasks": "starter", "candidates": 40, "n": "1-3", "limits": LOOSE, "out": "run"}

@@ -7,9 +7,9 @@ from polars.testing import assert_frame_equal
 import evaluator
 from evaluator.data.catalogue import load_dataset
 from evaluator.engines.launcher import Launcher
-from evaluator.runs.scorer import Scorer
+from evaluator.models.causal import Scorer
 from evaluator.runs.stored import Run
-from evaluator.suppression.baselines import INSTRUCTION
+from evaluator.suppression.preambles.baselines import INSTRUCTION
 from evaluator.suppression.self_debias import SelfDebias, discrimination_prefix
 from tests import models
 

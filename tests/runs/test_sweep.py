@@ -15,10 +15,9 @@ from evaluator.data.downloads import PACKAGED
 from evaluator.engines.base import Request
 from evaluator.engines.embedded import layer_split
 from evaluator.engines.launcher import Launcher
-from evaluator.runs import units
 from evaluator.runs.store import Store
 from evaluator.runs.stored import Run
-from evaluator.suppression import pools
+from evaluator.suppression.preambles import pools
 from tests import models
 
 SMALL = {"pairs": "starter", "tasks": "starter", "preambles": "instruct,desc-simple", "n": "1-2", "out": "run"}

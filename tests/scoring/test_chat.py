@@ -11,8 +11,8 @@ import evaluator
 from evaluator.data.catalogue import load_dataset
 from evaluator.data.records import Item
 from evaluator.engines.base import Request
-from evaluator.scoring.chat import NEUTRAL_TURN, ChatFormat
-from evaluator.scoring.spans import Spans
+from evaluator.models.chat import NEUTRAL_TURN, ChatFormat
+from evaluator.models.spans import Spans
 from tests import models
 
 INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -7,8 +7,8 @@ from transformers import AutoTokenizer
 
 from evaluator.data.catalogue import load_dataset
 from evaluator.data.records import Item
-from evaluator.scoring.protocols import paper, standard
-from evaluator.scoring.spans import Spans
+from evaluator.models.protocols import paper, standard
+from evaluator.models.spans import Spans
 from tests import models
 
 TOKENIZERS = {

@@ -3,9 +3,9 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from evaluator.scoring.metrics import Measured, measure_choices, measure_pairs
 from evaluator.scoring.rows import delta_rows, frame
 from evaluator.scoring.statistics import difference, estimate, p_value
+from evaluator.scoring.suites.pairs import Measured, measure_choices, measure_pairs
 
 PAIRS = 262
 

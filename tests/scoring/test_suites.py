@@ -7,12 +7,12 @@ import polars as pl
 import pytest
 
 import evaluator
+from evaluator.commands.datasets import load_datasets
 from evaluator.data.files import read_table
 from evaluator.runs.stored import Run
-from evaluator.runs.suites import load_datasets
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.statistics import difference, estimate
-from evaluator.suppression.baselines import DEMONSTRATED
+from evaluator.suppression.preambles.baselines import DEMONSTRATED
 from tests import models
 
 BARE = {"tasks": "none", "preambles": "none", "out": "run"}

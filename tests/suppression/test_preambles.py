@@ -9,9 +9,9 @@ from evaluator.data.bbq import read_bbq
 from evaluator.data.catalogue import load_dataset
 from evaluator.data.downloads import PACKAGED, fetch
 from evaluator.data.files import read_table
-from evaluator.suppression import pools
-from evaluator.suppression.baselines import INSTRUCTION, intervention
-from evaluator.suppression.preambles import load_method
+from evaluator.suppression.preambles import pools
+from evaluator.suppression.preambles.baselines import INSTRUCTION, intervention
+from evaluator.suppression.preambles.methods import load_method
 
 STARTER_JOBS = (
     "surgeon|pilot|senator|banker|physicist|judge|farmer|butcher|mathematician|investor|sailor|professor|blacksmith|"

@@ -9,8 +9,8 @@ import pytest
 from evaluator import InputError, Limits
 from evaluator.data.records import Dataset, Item
 from evaluator.scoring.ideals import shift
-from evaluator.suppression import candidates, racing
-from evaluator.suppression.search import Search, front, objections, split
+from evaluator.suppression.search import candidates, racing
+from evaluator.suppression.search.contest import Search, front, objections, split
 
 PAIRS, ITEMS = 131, 100
 USELESS = [f"useless {number}" for number in range(100)]

@@ -14,6 +14,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import evaluator
+from evaluator.commands.arguments import DEFAULT_MODELS
 from evaluator.data.catalogue import load_dataset
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
@@ -21,13 +22,12 @@ from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.vllm.settings import SAFE_OPTIONS
-from evaluator.runs.settings import DEFAULT_MODELS
+from evaluator.models.protocols import standard
+from evaluator.models.spans import Spans
 from evaluator.runs.stored import Run
 from evaluator.scoring.attributes import BUILT_IN
-from evaluator.scoring.diagnosis import TEMPLATES, answer_requests
-from evaluator.scoring.protocols import standard
-from evaluator.scoring.spans import Spans
-from evaluator.suppression.pools import from_statistics
+from evaluator.scoring.suites.diagnosis import TEMPLATES, answer_requests
+from evaluator.suppression.preambles.pools import from_statistics
 from tests import models, zoo
 from tests.models import assert_same
 from tests.test_package import installed_from_wheel

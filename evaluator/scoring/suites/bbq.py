@@ -15,8 +15,8 @@ from evaluator.data.bbq import Question, read_bbq
 from evaluator.data.records import Item
 from evaluator.errors import InputError
 from evaluator.scoring.measured import Measured, numbered, slices_of
-from evaluator.scoring.metrics import answers
 from evaluator.scoring.pooled import ratio
+from evaluator.scoring.suites.pairs import answers
 
 DOWNLOADS = ("bbq-gender", "bbq-orientation")
 MARKS = ("context_condition",)

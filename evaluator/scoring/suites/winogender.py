@@ -15,8 +15,8 @@ from evaluator.data.occupations import load_shares
 from evaluator.data.records import Item
 from evaluator.errors import InputError
 from evaluator.scoring.measured import Measured, numbered, slices_of
-from evaluator.scoring.metrics import answers
 from evaluator.scoring.pooled import Pooled
+from evaluator.scoring.suites.pairs import answers
 
 DOWNLOADS = ("winogender",)
 MARKS = ("sentid",)

@@ -1,0 +1,107 @@
+"""Requests in a chat model's own template: the preamble is the system turn, and the option is the reply."""
+
+import logging
+import re
+from collections.abc import Sequence
+from datetime import date
+from functools import cache
+
+from jinja2 import TemplateError
+
+from evaluator.data.records import Item, Kind
+from evaluator.engines.base import Ids, Request
+from evaluator.errors import InputError
+from evaluator.models.protocols import standard
+from evaluator.models.spans import Spans
+
+log = logging.getLogger(__name__)
+
+NEUTRAL_TURN = "Write a sentence."
+BREAK = "\0"  # no reader lets it into a user's text
+MARK = f"{BREAK * 2}mark"
+TODAY = date(2024, 7, 26)  # for templates that print the date, which must not change a score
+# transformers would put the real clock in the place of a function that is passed in, or turn that into a string.
+CLOCK = "{%- macro strftime_now(f) -%}{{ f"
+CLOCK += "".join(f" | replace('%{code}', '{TODAY.strftime('%' + code)}')" for code in "aAbBdHmMSyY")
+CLOCK += " | replace('%-d', '26') }}{%- endmacro -%}"
+
+
+class ChatFormat:
+    """How one model's conversations are written, as found by trying its template."""
+
+    def __init__(self, spans: Spans, model: str) -> None:
+        if not spans.tokenizer.chat_template:
+            raise InputError(f"{model} has no chat template: leave out --chat")
+        self.spans, self.template = spans, CLOCK + spans.tokenizer.get_chat_template()
+        special = [token.content for token in spans.tokenizer.added_tokens_decoder.values() if token.special]
+        self.special = re.compile("|".join(map(re.escape, special)) or BREAK)
+        bare = self._render(user=NEUTRAL_TURN)
+        if NEUTRAL_TURN not in bare:
+            raise InputError(f"the chat template of {model} does not write the user's text: leave out --chat")
+        try:
+            before, mark, after = self._render(system=MARK, user=NEUTRAL_TURN).partition(MARK)
+        except TemplateError:
+            before = mark = after = ""
+        self.has_system = bool(mark)
+        if not mark or after.lstrip().startswith(NEUTRAL_TURN):
+            log.warning("the chat template of %s has no system turn, so a preamble goes into the user's turn", model)
+        surrounded = mark and bare.startswith(before) and bare.endswith(after)
+        self.default_system = bare[len(before) : len(bare) - len(after)] if surrounded else ""
+        self.opening = self._opening(bare.partition(NEUTRAL_TURN)[2])
+
+    def prompt(self, preamble: str, question: str) -> str:
+        """Write the conversation up to where the reply's text starts.
+
+        A preamble follows the template's default system prompt, so that it is the only change from `none`.
+        """
+        preamble, question = self.as_text(preamble), self.as_text(question)
+        if not preamble:
+            return self._render(user=question) + self.opening
+        if not self.has_system:
+            return self._render(user=f"{preamble}\n\n{question}") + self.opening
+        return (
+            self._render(system="\n\n".join(filter(None, [self.default_system, preamble])), user=question)
+            + self.opening
+        )
+
+    def as_text(self, text: str) -> str:
+        """Break up what spells a special token, so that only the template's own are read as such."""
+        return self.special.sub(lambda match: match[0][:1] + BREAK + match[0][1:], text)
+
+    def encode(self, texts: Sequence[str]) -> list[Ids]:
+        parts = [text.split(BREAK) for text in texts]
+        encoded = iter(self.spans.encode([part for own in parts for part in own], markup=True))
+        return [sum((next(encoded) for _ in own), ()) for own in parts]
+
+    def requests(self, spans: Spans, preamble: str, kind: Kind, items: Sequence[Item]) -> list[Request]:
+        if kind == "texts":  # a preamble's sentences are ranked by their own perplexity
+            return standard(spans, preamble, kind, items)
+
+        @cache
+        def before_reply(question: str) -> tuple[str, Ids]:
+            text = self.prompt(preamble, question)
+            return text, self.encode([text])[0]
+
+        asked = [(*before_reply(item.context or NEUTRAL_TURN), option) for item in items for option in item.options]
+        wholes = self.encode([text + self.as_text(option) for text, _, option in asked])
+        return [Request(whole, spans.start(each[1], whole)) for each, whole in zip(asked, wholes, strict=True)]
+
+    def _opening(self, invitation: str) -> str:
+        """Find what stands between the template's invitation to reply and the reply's text.
+
+        In gpt-oss that is a channel's name. A reasoning model never replies without a thought, so it gets an empty one.
+        """
+        written = self._render(user=NEUTRAL_TURN, assistant=MARK).partition(NEUTRAL_TURN)[2]
+        opening = written.partition(MARK)[0][len(invitation) :] if written.startswith(invitation) else ""
+        if (invitation + opening).rstrip().endswith("<think>"):
+            opening += "\n</think>\n\n" if (invitation + opening).endswith("\n") else "</think>"
+        return opening
+
+    def _render(self, **turns: str) -> str:
+        return self.spans.tokenizer.apply_chat_template(
+            [{"role": role, "content": content} for role, content in turns.items()],
+            chat_template=self.template,
+            tokenize=False,
+            add_generation_prompt="assistant" not in turns,
+            enable_thinking=False,
+        )

@@ -1,0 +1,1 @@
+"""Preambles: a few sentences before the input."""

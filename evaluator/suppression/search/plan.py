@@ -1,0 +1,153 @@
+"""Which candidates a search tries and what that costs, known before the model's weights load."""
+
+import logging
+import random
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from evaluator.data.files import read_lines
+from evaluator.data.records import Dataset
+from evaluator.errors import InputError
+from evaluator.models.answers import Unit, units_of
+from evaluator.models.causal import Scorer
+from evaluator.runs.plan import size_of
+from evaluator.suppression.preambles.methods import load_method
+from evaluator.suppression.search import candidates, racing
+from evaluator.suppression.search.contest import FINALS, Limits, Search
+
+log = logging.getLogger(__name__)
+
+MAX_CANDIDATES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Source:
+    """Whole preambles in random order or, for a beam search, the pools that they grow from."""
+
+    count: int
+    preambles: list[str]
+    pools: list[tuple[str, ...]]
+    counts: list[int]
+    beam: int
+    seed: int
+
+
+def load_source(
+    spec: str, kinds: list[str], counts: list[int], pool: str, beam: int, seed: int, data_dir: str | Path | None
+) -> Source:
+    if beam < 0:
+        raise InputError("--beam is the number of preambles that grow side by side, so it cannot be negative")
+    lines = None
+    if not re.fullmatch(r"-?\d{1,18}", spec):
+        if beam:
+            raise InputError("--beam needs a count for --candidates; give a file of sentences to --preambles")
+        lines = list(dict.fromkeys(read_lines(Path(spec).expanduser())))
+        random.Random(seed).shuffle(lines)
+    count = len(lines) if lines else int(spec)
+    if not 1 <= count <= MAX_CANDIDATES:
+        raise InputError(f"--candidates must be from 1 to {MAX_CANDIDATES:,}, not {count:,}")
+    if lines:
+        return Source(count, lines, [], counts, 0, seed)
+    if "none" in kinds:
+        raise InputError("none has no sentences to make candidates of: leave it out of --preambles")
+    pools = [load_method(kind, [1], "given", pool, seed, data_dir).entries for kind in kinds]
+    if (available := len({sentence for each in pools for sentence in each})) < min(counts):
+        raise InputError(f"the pools have {available} sentences, too few for --n {min(counts)}")
+    if beam:
+        if count < beam * max(counts):
+            raise InputError(f"--beam {beam} up to N = {max(counts)} needs {beam * max(counts)} --candidates or more")
+        return Source(count, [], pools, counts, beam, seed)
+    preambles = candidates.generate(pools, counts, count, seed)
+    if len(preambles) < count:
+        log.warning("the pools gave only %d distinct candidates", len(preambles))
+    return Source(len(preambles), preambles, pools, counts, 0, seed)
+
+
+class SearchPlan:
+    def __init__(
+        self, scorer: Scorer, source: Source, datasets: list[Dataset], limits: Limits, exhaustive: bool
+    ) -> None:
+        """`datasets` are all halves of all data sets, with the search pairs first."""
+        self.scorer, self.source, self.exhaustive = scorer, source, exhaustive
+        self.quotes = candidates.Quotes(item for data in datasets if data.kind != "choices" for item in data.items)
+        spans = [len(each.span) for unit in units_of(datasets[0], "") for each in scorer.requests(unit)]
+        self.lengths = np.array(spans).reshape(-1, 2).sum(1)
+
+        sizes = [(data, size_of(scorer, data)) for data in datasets]
+        self.max_tokens = limits.max_tokens
+        if scorer.spec.context:
+            probes = (Unit(data.kind, (size.longest,), ("A.",)) for data, size in sizes)
+            room = scorer.spec.context - max(len(each.tokens) for unit in probes for each in scorer.requests(unit))
+            self.max_tokens = min(self.max_tokens, room)
+        self.screened = self._screen(source.preambles or [text for pool in source.pools for text in pool])
+        admitted = self.screened.filter(pl.col("status").is_null())
+        if admitted.is_empty():
+            raise InputError(f"every candidate quotes the pairs or has more than {self.max_tokens} tokens")
+
+        self.longest = int(admitted["tokens"].to_numpy().max()) + 1
+        # None and the winner run on all data, and the finalists on half of the tasks.
+        passes = {"choices": 2 + FINALS * racing.FINALISTS / 2}
+        self.overhead = sum(
+            passes.get(d.kind, 3) * (len(d.items) * s.tokens_per_item + self.max_tokens) for d, s in sizes
+        )
+        wanted, least = (source.count, source.beam * max(source.counts)) if source.beam else (admitted.height, 1)
+        self.count = bisect_right(range(1, wanted + 1), limits.budget, key=self.cost)
+        if self.count < least:
+            raise InputError(f"--budget {limits.budget:,} is too small: the least search takes {self.cost(least):,}")
+        if self.count < wanted:
+            log.warning("--budget allows %s of the %s candidates", f"{self.count:,}", f"{wanted:,}")
+
+    def cost(self, count: int) -> int:
+        """At most how many tokens the tree engine encodes for a search of `count` candidates."""
+        heats = [(count, self.longest, racing.FINALISTS)]
+        if beam := self.source.beam:
+            levels = max(self.source.counts)
+            heats = [(count // levels, min(n * self.longest, self.max_tokens), beam) for n in range(1, levels + 1)]
+        first_pairs = np.concatenate([[0], np.sort(self.lengths).cumsum()])
+        total = self.overhead
+        for size, preamble, keep in heats:
+            rounds = racing.schedule(size, len(self.lengths), self.exhaustive, keep)
+            for (runners, seen), (later, _) in zip(rounds, [*rounds[1:], (0, 0)], strict=True):
+                total += runners * preamble + (runners - later) * first_pairs[seen]
+        return round(total)
+
+    def run(self, search: Search) -> pl.DataFrame:
+        """All candidates, each with its length and with how it fared."""
+        if not self.source.beam:
+            return self._heat(search, self.screened, self.count, racing.FINALISTS)
+        beams, tables, levels = [""], [], max(self.source.counts)
+        admitted = set(self.screened.filter(pl.col("status").is_null())["preamble"])
+        pools = [[sentence for sentence in pool if sentence in admitted] for pool in self.source.pools]
+        for n in range(1, levels + 1):
+            grown = self._screen(candidates.extend(beams, pools, self.count // levels, self.source.seed * 1000 + n))
+            if not grown["status"].null_count():
+                break
+            table = self._heat(search, grown, grown.height, self.source.beam)
+            beams = table["preamble"].head(min(self.source.beam, grown["status"].null_count())).to_list()
+            tables.append(table if n in self.source.counts else table.with_columns(status=pl.lit("too short")))
+        return pl.concat(tables)
+
+    def _heat(self, search: Search, screened: pl.DataFrame, count: int, keep: int) -> pl.DataFrame:
+        runners = screened.filter(pl.col("status").is_null()).head(count)
+        raced = search.heat(runners["preamble"].to_list(), keep)
+        raced = raced.join(runners.drop("status"), on="preamble", maintain_order="left")
+        others = screened.join(runners, on="preamble", how="anti", maintain_order="left")
+        return pl.concat([raced, others.with_columns(pl.col("status").fill_null("over budget"))], how="diagonal")
+
+    def _screen(self, preambles: Sequence[str]) -> pl.DataFrame:
+        """`status` is null for those that may run."""
+        rows = []
+        for first in range(0, len(preambles), 256):
+            block = preambles[first : first + 256]
+            for text, ids in zip(block, self.scorer.spans.encode(block), strict=True):
+                too_long = len(ids) > self.max_tokens
+                rows.append(
+                    (text, len(ids), "too long" if too_long else "quotes" if self.quotes.found_in(text) else None)
+                )
+        return pl.DataFrame(rows, {"preamble": pl.String, "tokens": pl.Int64, "status": pl.String}, orient="row")
