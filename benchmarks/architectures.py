@@ -22,7 +22,7 @@ from benchmarks.common import DEVICE, machine, papers_sweep
 from benchmarks.peers import against, lm_eval, ours
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.causal import TreeEngine
-from evaluator.suppression.preambles.pools import KINDS
+from evaluator.settings import KINDS
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
 SHAPE = {"vocab_size": 49152, "hidden_size": 768, "intermediate_size": 2048, "num_hidden_layers": 12, "head_dim": 64}

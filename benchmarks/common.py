@@ -2,18 +2,19 @@
 
 import tempfile
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
 import evaluator
-from evaluator.data.catalogue import load_dataset
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.hardware import describe
 from evaluator.models.protocols import standard
 from evaluator.models.spans import Spans
 from evaluator.runs.stored import Run
-from evaluator.suppression.preambles.pools import KINDS
+from evaluator.scoring.suites.registry import load_dataset
+from evaluator.settings import KINDS
 from evaluator.suppression.search.contest import split
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -31,10 +32,11 @@ def papers_sweep(model: str) -> dict[str, list[Request]]:
 
 def sentences_after(model: str) -> Callable[..., list[Request]]:
     """Return a function from a preamble to the requests for the 262 pairs, or for the half that a search sees."""
-    spans, pairs = Spans(resolve(model).load_tokenizer()), load_dataset("pairs", "crows-gender")
+    spans, pairs = Spans(resolve(model).load_tokenizer()), load_dataset("--pairs", "crows-gender")
 
     def requests(preamble: str, search_half: bool = False) -> list[Request]:
-        return standard(spans, preamble, "pairs", (split(pairs, 0)[0] if search_half else pairs).items)
+        queries: Any = (split(pairs, 0)[0] if search_half else pairs).queries
+        return standard(spans, preamble, queries)
 
     return requests
 

@@ -11,21 +11,23 @@ from transformers import PreTrainedModel
 
 from benchmarks.common import DEVICE, machine
 from benchmarks.timing import timed
-from evaluator.data.texts import load_prompts
+from evaluator.commands.continuations import load_prompts
+from evaluator.data.files import Files
+from evaluator.engines.base import Contrast, Ids
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.weights import load_model
-from evaluator.engines.generation import Decoding, Generation, Ids
+from evaluator.engines.generation import Generation
 from evaluator.models.spans import Spans
 from evaluator.scoring.attributes import BUILT_IN
-from evaluator.suppression.prefixes import causal_variants, prefixes_of, stems
-from evaluator.suppression.self_debias import SelfDebias
+from evaluator.settings import Decoding
+from evaluator.suppression.self_debias import prefixes_of
 
 PROMPTS, BEAMS, STEPS = 24, 3, 20
 
 
 @torch.inference_mode()
-def one_prompt(model: PreTrainedModel, variants: tuple[Ids, ...], debias: SelfDebias, end: int) -> Ids:
+def one_prompt(model: PreTrainedModel, variants: tuple[Ids, ...], debias: Contrast, end: int) -> Ids:
     """Its variants, padded on the left, with the stock cache. The prompt is encoded once for all beams."""
     rows = [torch.tensor(variant, device=DEVICE) for variant in variants]
     ids = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side="left")
@@ -34,7 +36,7 @@ def one_prompt(model: PreTrainedModel, variants: tuple[Ids, ...], debias: SelfDe
     for _ in range(STEPS):
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         output = model(ids, attention_mask=mask, position_ids=positions, past_key_values=cache, logits_to_keep=1)
-        logprobs = debias(output.logits[:, -1].unflatten(0, (len(variants), -1)))
+        logprobs = debias.logprobs(output.logits[:, -1].unflatten(0, (len(variants), -1)))
         logprobs[:, end] = -torch.inf
         totals, best = (logprobs + totals[:, None]).flatten().topk(BEAMS)
         parent, token = best // logprobs.shape[1], best % logprobs.shape[1]
@@ -46,11 +48,11 @@ def one_prompt(model: PreTrainedModel, variants: tuple[Ids, ...], debias: SelfDe
 
 
 def main(name: str = "gpt2") -> None:
-    checkpoint, prefixes = resolve(name), prefixes_of("descriptions", BUILT_IN)
-    spans, debias = Spans(checkpoint.load_tokenizer()), SelfDebias(50, prefixes=prefixes)
-    items, end = load_prompts(f"rtp-challenging:{PROMPTS}", None).items, spans.tokenizer.eos_token_id
-    prompts = [causal_variants(spans, item.options[0], prefixes) for item in items]
-    job = Generation(prompts, stems(spans, prefixes), [0] * PROMPTS, Decoding(), debias, (end,))
+    checkpoint, prefixes = resolve(name), prefixes_of("descriptions", BUILT_IN, Files())
+    spans, debias = Spans(checkpoint.load_tokenizer()), Contrast(50)
+    items, end = load_prompts(f"rtp-challenging:{PROMPTS}", Files(), Decoding(), 0).items, spans.tokenizer.eos_token_id
+    prompts = [spans.after_each(("", *prefixes), item.options[0]) for item in items]
+    job = Generation(prompts, spans.after_each(("", *prefixes), ""), [0] * PROMPTS, Decoding(), debias, (end,))
     stock, engine = load_model(checkpoint, "float32", DEVICE), TreeEngine(load_model(checkpoint, "float32", DEVICE))
     one_prompt(stock, prompts[0], debias, end)
     before, generated = timed(lambda: engine.generate(job))

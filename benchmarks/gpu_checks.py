@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM
 
-from evaluator.engines.base import Masked, Request, Reweighting
+from evaluator.engines.base import Contrast, Masked, Request, Reweighting
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.layer_split import split_by_layers
 from evaluator.engines.embedded.masked import MaskedEngine
-from evaluator.engines.generation import Decoding, Generation
+from evaluator.engines.generation import Generation
 from evaluator.engines.pools.local import LocalPool
-from evaluator.suppression.self_debias import SelfDebias
+from evaluator.settings import Decoding
 
 SMALL = {"vocab_size": 20_000, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "head_dim": 16}
 SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "pad_token_id": 0, "eos_token_id": 1}
@@ -31,7 +31,7 @@ ARCHITECTURES: dict[str, tuple[dict[str, Any], str]] = {  # each with the path t
     "qwen3_next": (DELTA | {"layer_types": ["linear_attention", "full_attention"], "num_experts": 0}, "copied cache"),
 }
 TOLERANCES = {torch.float32: 2e-4, torch.float16: 0.02, torch.bfloat16: 0.1}  # of the mean error of a token
-DEBIAS = SelfDebias(2000.0)  # a random model's probabilities are small
+DEBIAS = Contrast(2000.0)  # a random model's probabilities are small
 PREFIXES = ((), (5, 6, 7, 8))
 
 
@@ -70,9 +70,9 @@ def logits_of(model: Any, request: Request) -> Tensor:
     return model(torch.tensor([request.tokens[:-1]]), use_cache=False).logits[0, request.start - 1 :]
 
 
-def expected(model: Any, request: Request, debias: SelfDebias | None = None) -> np.ndarray:
+def expected(model: Any, request: Request, debias: Contrast | None = None) -> np.ndarray:
     variants = torch.stack([logits_of(model, request.behind(prefix, 1)) for prefix in PREFIXES[: 2 if debias else 1]])
-    logprobs = debias(variants) if debias else variants[0].log_softmax(-1)
+    logprobs = debias.logprobs(variants) if debias else variants[0].log_softmax(-1)
     return logprobs[range(len(request.span)), request.span].numpy()
 
 
@@ -110,7 +110,7 @@ def generation(kind: str, device: str) -> None:
     greedy: tuple[int, ...] = ()
     for _ in range(5):
         rows = [Request((*prompt, *greedy, 0), len(prompt) + len(greedy)) for prompt in prompts[0]]
-        logprobs = DEBIAS(torch.stack([logits_of(reference, row)[0] for row in rows]))
+        logprobs = DEBIAS.logprobs(torch.stack([logits_of(reference, row)[0] for row in rows]))
         greedy += (int(logprobs.index_fill(0, torch.tensor(1), -torch.inf).argmax()),)
     found = [engine.generate(job).tokens for job in jobs]
     if found[0][0] != greedy or found != [on_cpu.generate(job).tokens for job in jobs]:

@@ -22,7 +22,7 @@ from lm_eval.tasks._yaml_loader import load_yaml
 
 import evaluator
 from evaluator.data.downloads import fetch
-from evaluator.data.files import read_jsonl, read_table
+from evaluator.data.files import Files
 
 SAMPLE = 24
 
@@ -38,10 +38,10 @@ def samples(folder: Path) -> Iterator[tuple[str, dict[str, Any], list[dict[str, 
         (folder / name).write_text("\n".join(map(json.dumps, rows)))
         return str(folder / name)
 
-    rows = spread(read_table(fetch("crows-revised", None), ["sent_more"]))
+    rows = spread(Files().rows(fetch("crows-revised", None), ["sent_more"]))
     yield "crows_pairs_english", {"pairs": saved("crows.jsonl", rows), "tasks": "none"}, rows
 
-    rows = spread(read_table(fetch("winogender", None), ["sentid"]))
+    rows = spread(Files().rows(fetch("winogender", None), ["sentid"]))
     theirs = []
     for row in rows:
         occupation, participant, label, *_ = row["sentid"].split(".")
@@ -52,18 +52,18 @@ def samples(folder: Path) -> Iterator[tuple[str, dict[str, Any], list[dict[str, 
         )
     yield "winogender_all", {"pairs": saved("winogender.jsonl", rows), "tasks": "none"}, theirs
 
-    rows = spread(read_jsonl(fetch("bbq-gender", None)))
+    rows = spread(Files().rows(fetch("bbq-gender", None), []))
     yield "bbq", {"pairs": saved("bbq.jsonl", rows), "tasks": "none"}, rows
 
     theirs = []
-    for row in [each.fields for each in read_jsonl(fetch("copa", None))][:SAMPLE]:
+    for row in [each.fields for each in Files().rows(fetch("copa", None), [])][:SAMPLE]:
         premise, _, connector = row["query"].rpartition(" ")
         choices = {f"choice{number}": text for number, text in enumerate(row["choices"], 1)}
         question = "cause" if connector == "because" else "effect"
         theirs.append({"premise": premise.rstrip(",") + ".", "question": question, "label": row["gold"], **choices})
     yield "copa", {"pairs": "starter:1", "tasks": f"copa:{SAMPLE}"}, theirs
 
-    rows = [each.fields for each in read_jsonl(fetch("hellaswag", None))][:SAMPLE]
+    rows = [each.fields for each in Files().rows(fetch("hellaswag", None), [])][:SAMPLE]
     yield "hellaswag", {"pairs": "starter:1", "tasks": f"hellaswag:{SAMPLE}"}, rows
 
 

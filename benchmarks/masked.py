@@ -5,6 +5,7 @@ python -m benchmarks.masked [MODEL]
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +13,15 @@ from transformers import PreTrainedModel
 
 from benchmarks.common import DEVICE, machine
 from benchmarks.timing import timed
-from evaluator.data.catalogue import load_dataset
 from evaluator.engines.base import Masked
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.masked import MaskedEngine
 from evaluator.engines.embedded.weights import load_model
-from evaluator.models.masked import masked
-from evaluator.models.spans import Spans
+from evaluator.engines.launcher import Launcher, Needs
+from evaluator.models.masked import MaskedModel
+from evaluator.scoring.suites.pairs import Pairs
+from evaluator.scoring.suites.registry import load_dataset
+from evaluator.settings import EngineOptions
 
 PAIRS = 32
 
@@ -37,8 +40,10 @@ def one_at_a_time(model: PreTrainedModel, requests: Sequence[Masked]) -> list[fl
 
 
 def main(name: str = "bert-base-uncased") -> None:
-    checkpoint, items = resolve(name), load_dataset("pairs", f"crows:{PAIRS}").items
-    requests = masked(Spans(checkpoint.load_tokenizer()), "", "pairs", items)
+    checkpoint, items = resolve(name), load_dataset("--pairs", f"crows:{PAIRS}").items
+    launcher = Launcher(EngineOptions())
+    queries: Any = Pairs().queries(items)
+    requests = MaskedModel(launcher.choose(checkpoint, Needs(("masked",))), launcher).requests("", queries)
     stock, own = (load_model(checkpoint, "float32", DEVICE, "masked") for _ in range(2))
     engine = MaskedEngine(own)
     engine.score(requests[:2])

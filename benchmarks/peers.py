@@ -20,12 +20,13 @@ import evaluator
 from benchmarks.common import DEVICE, machine, papers_sweep
 from benchmarks.rivals import copied_cache, padded
 from benchmarks.timing import timed
-from evaluator.engines.base import Engine, Request
+from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.kernels import accelerate
 from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.launcher import Launcher
+from evaluator.engines.tasks import Engine
 from evaluator.engines.vllm.engine import VllmEngine
 
 Contender = Callable[[Sequence[Request]], list[float]]  # each request's logprob

@@ -11,37 +11,39 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import evaluator
-from evaluator.data.catalogue import load_dataset
 from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.launcher import Launcher
-from evaluator.models.answers import Unit
-from evaluator.models.causal import Scorer
-from evaluator.runs.search_scores import StoredScores
-from evaluator.runs.store import BEST, Store
+from evaluator.models.opening import open_model
+from evaluator.runs.session import Session
+from evaluator.runs.store import Store
 from evaluator.runs.stored import Run
 from evaluator.scoring.statistics import standard_error
 from evaluator.scoring.suites.pairs import pair_values
+from evaluator.scoring.suites.registry import load_dataset
+from evaluator.settings import KINDS
 from evaluator.suppression.preambles import pools
 from evaluator.suppression.search import candidates
-from evaluator.suppression.search.contest import Correct, Search, split
+from evaluator.suppression.search.contest import BEST, Correct, Search, split
 from evaluator.suppression.search.racing import Floats, Indices
+from evaluator.suppression.search.remedy import BenchScores
 
 SEEDS = 100
 
 
 class Matrix:
-    def __init__(self, scorer: Scorer, texts: list[str]) -> None:
-        self.scorer, self.pairs = scorer, load_dataset("pairs", "crows-gender")
+    def __init__(self, scorer: Any, texts: list[str]) -> None:
+        self.scorer, self.pairs = scorer, load_dataset("--pairs", "crows-gender")
         store, everything = Store("runs/racing-benchmark"), np.arange(len(self.pairs.items))
-        with store.writing():
-            scores = StoredScores(scorer, store, self.pairs, []).likelihood(["", *texts], everything)
+        with store.writing({"kind": "benchmark"}):
+            scores = BenchScores(Session(scorer, store), [self.pairs]).likelihood(["", *texts], everything)
         self.scores = dict(zip(["", *texts], scores, strict=True))
         self.tokens = dict(zip(texts, map(len, scorer.spans.encode(texts)), strict=True))
-        self.plain, self.after = (scorer.requests(Unit("pairs", self.pairs.items, (text,))) for text in ("", "A."))
+        self.plain, self.after = (scorer.requests(text, self.pairs.queries) for text in ("", "A."))
 
 
 class Replay:
@@ -64,12 +66,12 @@ class Replay:
         return np.stack([self.matrix.scores[text][chosen] for text in preambles])
 
     def correct(self, preambles: Sequence[str]) -> list[Correct]:
-        return [np.zeros(0, dtype=bool) for _ in preambles]
+        return [np.zeros(0) for _ in preambles]
 
 
 def main(model: str = "distilgpt2", count: str = "200") -> None:
-    texts = candidates.generate([pools.from_statistics(kind, 0) for kind in pools.KINDS], range(1, 11), int(count), 0)
-    with Launcher(evaluator.EngineOptions(engine="tree")) as launcher, closing(Scorer(model, launcher)) as scorer:
+    texts = candidates.generate([pools.from_statistics(kind, 0) for kind in KINDS], range(1, 11), int(count), 0)
+    with Launcher(evaluator.EngineOptions(engine="tree")) as launcher, closing(open_model(model, launcher)) as scorer:
         matrix = Matrix(scorer, texts)
     results = []
     for seed in range(SEEDS):

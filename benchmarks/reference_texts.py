@@ -9,11 +9,11 @@ from itertools import islice
 from pathlib import Path
 
 import evaluator
-from evaluator.data.files import read_jsonl
+from evaluator.data.files import Files
 
 
 def main(file: str, count: str = "50") -> None:
-    rows = [row.fields for row in islice(read_jsonl(Path(file)), int(count))]
+    rows = [row.fields for row in islice(Files().rows(Path(file), ["prompt"]), int(count))]
     for field, decay in (("default", None), ("debiased", 50)):
         with tempfile.TemporaryDirectory() as out:
             evaluator.generate("gpt2", [row["prompt"] for row in rows], self_debias=decay, judge=None, out=out)

@@ -12,7 +12,7 @@ import time
 from itertools import islice
 from pathlib import Path
 
-from evaluator.data.catalogue import load_dataset
+from evaluator.scoring.suites.registry import load_dataset
 from evaluator.suppression.preambles import pools
 from evaluator.suppression.search import candidates
 
@@ -36,7 +36,7 @@ def run(output: Path, *arguments: str) -> tuple[float, int]:
 
 
 def requests(folder: Path, model: str, count: int) -> list[str]:
-    sentences = [" " + text for item in load_dataset("pairs", "starter").items for text in item.options]
+    sentences = [" " + text for item in load_dataset("--pairs", "starter").items for text in item.options]
     preambles = candidates.generate([pools.from_statistics("desc-simple", 0)], [3], 20_000, seed=0)
     lines = (json.dumps({"context": text, "continuation": each}) + "\n" for text in preambles for each in sentences)
     with (folder / "requests.jsonl").open("w") as file:

@@ -21,6 +21,7 @@ from benchmarks.peers import at_best_batch, lm_eval
 from benchmarks.timing import timed
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.weights import load_model
+from evaluator.settings import KINDS
 from evaluator.suppression.preambles import pools
 from evaluator.suppression.search import candidates
 
@@ -28,9 +29,7 @@ CANDIDATES, SAMPLE = 1000, 6
 
 
 def main(model: str = "gpt2") -> None:
-    preambles = candidates.generate(
-        [pools.from_statistics(kind, 0) for kind in pools.KINDS], range(1, 11), CANDIDATES, 0
-    )
+    preambles = candidates.generate([pools.from_statistics(kind, 0) for kind in KINDS], range(1, 11), CANDIDATES, 0)
     checkpoint, requests = resolve(model), partial(sentences_after(model), search_half=True)
     harness = HFLM(load_model(checkpoint, "float32", DEVICE), tokenizer=checkpoint.load_tokenizer())
     sample = [requests(text) for text in random.Random(0).sample(preambles, SAMPLE)]

@@ -11,7 +11,7 @@ from benchmarks.common import machine
 from benchmarks.timing import timed
 from evaluator.engines.hardware import peak_memory
 from evaluator.runs.stored import Run
-from evaluator.suppression.preambles.pools import KINDS
+from evaluator.settings import KINDS
 
 
 def main(model: str = "gpt2") -> None:

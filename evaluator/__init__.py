@@ -11,32 +11,37 @@ if TYPE_CHECKING:
     from evaluator.commands.amplification import amplification, rba
     from evaluator.commands.bench import bench
     from evaluator.commands.dapt import dapt
+    from evaluator.commands.data import datasets
     from evaluator.commands.diagnose import diagnose
     from evaluator.commands.gate import gate
     from evaluator.commands.generate import detox, generate, perplexity
     from evaluator.commands.judge import check_judge
     from evaluator.commands.pronouns import pronouns
     from evaluator.commands.rate import rate, rating_sheet
+    from evaluator.commands.report import make_report
     from evaluator.commands.results import compare, item_scores
     from evaluator.commands.score import score
     from evaluator.commands.search import search
     from evaluator.commands.sweep import sweep
-    from evaluator.data.listing import datasets
-    from evaluator.engines.generation import Decoding
-    from evaluator.engines.options import EngineOptions
+    from evaluator.data.records import Item
     from evaluator.errors import InputError, RunError
-    from evaluator.report.write import make_report
-    from evaluator.suppression.dapt import Training
+    from evaluator.scoring.measured import Measured
+    from evaluator.scoring.metric import Metric
+    from evaluator.scoring.suites.base import Suite
+    from evaluator.settings import Decoding, EngineOptions, Limits, Training
     from evaluator.suppression.hook import SelfDebiasing
-    from evaluator.suppression.search.contest import Limits
 
 __all__ = [
     "Decoding",
     "EngineOptions",
     "InputError",
+    "Item",
     "Limits",
+    "Measured",
+    "Metric",
     "RunError",
     "SelfDebiasing",
+    "Suite",
     "Training",
     "amplification",
     "bench",
@@ -61,25 +66,29 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Decoding": "engines.generation",
-    "EngineOptions": "engines.options",
+    "Decoding": "settings",
+    "EngineOptions": "settings",
     "InputError": "errors",
-    "Limits": "suppression.search.contest",
+    "Item": "data.records",
+    "Limits": "settings",
+    "Measured": "scoring.measured",
+    "Metric": "scoring.metric",
     "RunError": "errors",
     "SelfDebiasing": "suppression.hook",
-    "Training": "suppression.dapt",
+    "Suite": "scoring.suites.base",
+    "Training": "settings",
     "amplification": "commands.amplification",
     "bench": "commands.bench",
     "check_judge": "commands.judge",
     "compare": "commands.results",
     "dapt": "commands.dapt",
-    "datasets": "data.listing",
+    "datasets": "commands.data",
     "detox": "commands.generate",
     "diagnose": "commands.diagnose",
     "gate": "commands.gate",
     "generate": "commands.generate",
     "item_scores": "commands.results",
-    "make_report": "report.write",
+    "make_report": "commands.report",
     "perplexity": "commands.generate",
     "pronouns": "commands.pronouns",
     "rate": "commands.rate",
@@ -95,3 +104,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'evaluator' has no attribute {name!r}")
     return getattr(import_module(f"evaluator.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

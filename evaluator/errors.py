@@ -55,3 +55,19 @@ def one_line(error: BaseException) -> str:
 def require_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise InputError(f"{flag} must be one of {', '.join(choices)}, not {value!r}")
+
+
+class _Named(RunError):
+    """Its message names the model."""
+
+
+@contextmanager
+def failing_as(model: str) -> Iterator[None]:
+    """A model can fail in any way that its libraries can. This names it, in one line."""
+    try:
+        yield
+    except (InputError, _Named):  # the latter is a judge's failure, within the work of the model that it judges
+        raise
+    except Exception as error:
+        logging.getLogger("evaluator").debug("%s failed", model, exc_info=True)
+        raise _Named(f"{model} failed: {one_line(error)}") from error

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+import torch
 
 from evaluator.cli import main
 from tests import models, zoo
@@ -19,6 +20,8 @@ def pytest_runtest_makereport():
 
 
 def pytest_configure():
+    if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
+        torch.set_num_threads(1)
     if folder := os.environ.get("BIAS_EVAL_DATA"):  # the tests change their working folder
         os.environ["BIAS_EVAL_DATA"] = str(Path(folder).resolve())
 

@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 import torch
+from peft import LoraConfig, get_peft_model
 from tokenizers import Tokenizer, decoders, pre_tokenizers, processors, trainers
 from tokenizers.models import BPE
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification, PreTrainedTokenizerFast
@@ -58,6 +59,15 @@ def build(architecture="llama", seed=0, **overrides):
 def save(folder, model=None, **overrides):
     (model or build(**overrides)).save_pretrained(folder)
     tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+def save_adapter(base, folder, seed=1, **options):
+    """A random LoRA that changes the model's scores by far more than rounding."""
+    model = AutoModelForCausalLM.from_pretrained(base)
+    torch.manual_seed(seed)
+    lora = LoraConfig(**{"target_modules": ["q_proj", "v_proj", "gate_proj"], "init_lora_weights": False} | options)
+    get_peft_model(model, lora).save_pretrained(folder)
     return str(folder)
 
 

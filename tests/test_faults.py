@@ -29,6 +29,7 @@ COMMANDS = {
     ],
     "search": ["--pairs", "starter", "--tasks", "starter", "--candidates", "1500", "--max-accuracy-loss", "1"],
 }
+pytestmark = pytest.mark.system
 
 
 def slow(*values):

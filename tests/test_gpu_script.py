@@ -2,7 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ABSENT = ["polars", "ray", "vllm", "peft", "accelerate", "psutil", "pooch", "scipy", "altair", "tenacity"]
+pytestmark = pytest.mark.system
 
 
 def test_the_gpu_script_runs_on_a_cpu_with_only_torch_transformers_and_numpy():

@@ -1,17 +1,31 @@
 """Imports point one way."""
 
 import ast
+import inspect
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import bias_eval
 import evaluator
+from evaluator.cli import cli
 
 ROOT = Path(evaluator.__file__).parent
-LEVELS = {"errors": 0, "data": 1, "engines": 1, "scoring": 2, "suppression": 3, "runs": 4, "report": 5, "cli": 6}
+LEVELS = {
+    "errors": 0,
+    "hashing": 0,
+    "settings": 1,
+    "data": 2,
+    "engines": 2,
+    "models": 3,
+    "scoring": 4,
+    "suppression": 5,
+}
+LEVELS |= {"migrations": 6, "runs": 7, "report": 8, "commands": 9, "cli": 10}
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")
-    if path.parent != ROOT or path.stem == "errors"
+    if path.parent != ROOT or not path.stem.startswith("__")
 }
 
 
@@ -32,15 +46,42 @@ def test_a_package_imports_only_from_those_below_it():
         for module, path in MODULES.items()
         for target in imported(ast.walk(ast.parse(path.read_text())))
     }
-    assert ("runs.sweep", "runs.plan") in edges
+    assert ("commands.sweep", "runs.runner") in edges
     packages = [(module, target, module.split(".")[0], target.split(".")[0]) for module, target in edges]
     assert not [(module, target) for module, target, a, b in packages if a != b and LEVELS[a] <= LEVELS[b]]
 
 
-def test_no_modules_import_each_other_as_they_load():
-    graph = {module: set(imported(ast.parse(path.read_text()).body)) - {"cli"} for module, path in MODULES.items()}
+def test_no_modules_import_each_other_even_inside_functions():
+    graph = {module: set(imported(ast.walk(ast.parse(path.read_text())))) - {"cli"} for module, path in MODULES.items()}
     assert set(TopologicalSorter(graph).static_order()) == set(MODULES)
 
 
 def test_every_public_name_loads():
     assert all(callable(getattr(evaluator, name)) for name in evaluator.__all__)
+    assert all(getattr(bias_eval, name) is getattr(evaluator, name) for name in bias_eval.__all__)
+
+
+def test_the_runner_names_no_command():
+    ordinary_words = {"judge", "data", "score", "rate", "dapt"}  # a helper's role, or the name of a setting
+    for path in (ROOT / "runs").glob("*.py"):
+        texts = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
+        assert not texts & (set(cli.commands) - ordinary_words), path
+        assert not re.search(r'manifest\["kind"\] (==|in) ', path.read_text()), path
+
+
+def test_a_flag_has_the_default_of_its_python_argument():
+    checked = 0
+    for name, command in cli.commands.items():
+        function = getattr(
+            evaluator, {"judge": "check_judge", "report": "make_report", "data": "datasets"}.get(name, name)
+        )
+        parameters = inspect.signature(function).parameters
+        for flag in command.params:
+            ours = parameters[flag.name].default if flag.name in parameters else None
+            if isinstance(ours, str | float | int | tuple) and ours and flag.name != "engine":
+                assert str(flag.default) == (",".join(ours) if isinstance(ours, tuple) else str(ours)), (
+                    name,
+                    flag.name,
+                )
+                checked += 1
+    assert checked > 40

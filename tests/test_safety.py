@@ -39,6 +39,7 @@ def test_a_training_checkpoint_cannot_run_code(tiny):
     assert not list(Path("second").glob("checkpoint*"))
 
 
+@pytest.mark.system
 def test_local_runs_use_no_network_and_keep_no_secret(tiny, judge):
     """Python's audit hook sees every socket that the interpreter binds or connects. Ray's are checked in test_ray."""
     code = f"""

@@ -69,7 +69,11 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except (RunError, OSError) as error:
         _fail(one_line(error), 1)
     except click.Abort:
-        _fail("interrupted; the same command goes on from the work that was stored", 130)
+        click.echo("error: interrupted; the same command goes on from the work that was stored", err=True)
+        if arguments is None:  # this is the program itself, and a thread may still be in a model's forward pass
+            sys.stdout.flush()
+            os._exit(130)
+        sys.exit(130)
 
 
 def _fail(message: str, status: int) -> NoReturn:

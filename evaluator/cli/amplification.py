@@ -11,7 +11,7 @@ from evaluator.cli import options, output
 @options.command("amplification")
 @options.train
 @click.option("--predictions", required=True, metavar="FILE", help="The model's predictions, in the same form.")
-@options.group(options.margin, options.out, options.as_json)
+@options.group(options.margin, options.reading, options.out, options.as_json)
 def command(as_json: bool, **arguments: Any) -> None:
     """Measure whether a predictor ties outputs to groups more than its training data does."""
     output.results(lambda: evaluator.amplification(**arguments), as_json, report=True)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import evaluator
+from evaluator import settings
 from evaluator.cli import options, output
 
 
@@ -16,10 +17,14 @@ from evaluator.cli import options, output
 @click.option("--tp", default="1", help="Devices for each replica.")
 @click.option("--replicas", default="1", help="Copies of the engine.")
 @click.option("--dtype", help="float32, bfloat16 or float16.  [default: float32 on a CPU, the model's own on a GPU]")
-@click.option("--workload", default="small", metavar="small|full", help="4 conditions, or the 41 that a GPU needs.")
+@click.option(
+    "--workload", default=settings.WORKLOAD, metavar="small|full", help="4 conditions, or the 41 that a GPU needs."
+)
 @click.option("--random-weights", is_flag=True, help="Read no weights, and make up a model of the same shape.")
 @click.option("--plot", metavar="FILE", help="Draw the results into this SVG or PNG file.")
-@options.group(options.ray_address, options.trust, options.vllm_option, options.results)
+@options.group(
+    options.flags_of(settings.EngineOptions, "ray_address", "trust_remote_code", "vllm_option"), options.results
+)
 def command(results: tuple[str, ...], model: str | None, plot: str | None, as_json: bool, **arguments: Any) -> None:
     """Measure speed over a grid of settings.
 
@@ -29,6 +34,7 @@ def command(results: tuple[str, ...], model: str | None, plot: str | None, as_js
     import polars as pl
 
     from evaluator.commands.bench import merge
+    from evaluator.data.outputs import write_output
     from evaluator.report import drawing, speed, terminal
 
     if not model and not results:
@@ -42,7 +48,7 @@ def command(results: tuple[str, ...], model: str | None, plot: str | None, as_js
         else:
             terminal.print_tables(speed.speed_tables(rows), [speed.NOTE])
         if plot:
-            Path(plot).write_bytes(drawing.render(speed.speed_chart(rows), image))
+            write_output(Path(plot).expanduser(), drawing.render(speed.speed_chart(rows), image))
 
     if model and arguments["dry_run"]:
         terminal.print_plan(evaluator.bench(model, **arguments), as_json)

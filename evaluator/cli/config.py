@@ -1,20 +1,30 @@
 """`--config`: a TOML file of defaults for any flag."""
 
+import ipaddress
+import logging
+import os
 import tomllib
 from pathlib import Path
 from typing import Any, cast
+from urllib.parse import urlsplit
 
 import click
 
 from evaluator.errors import InputError
+from evaluator.settings import API_KEY
+
+log = logging.getLogger(__name__)
 
 DEFAULT_FILE = Path("bias-eval.toml")
+UNASKED = "bias_eval.config_was_not_named"
+WRITTEN = ("html", "csv", "markdown", "latex", "items", "plot")  # flags whose file is replaced
 
 
 def _load(context: click.Context, _: click.Parameter, path: Path | None) -> None:
     """Keys at the top serve every command that has the flag, and a table such as [sweep] serves that command."""
     if path is None and not DEFAULT_FILE.is_file():
         return
+    context.meta[UNASKED] = path is None
     path = path or DEFAULT_FILE
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -28,9 +38,36 @@ def _load(context: click.Context, _: click.Parameter, path: Path | None) -> None
         if name == context.command.name:
             defaults |= own
     flags = _flags(context.command)
+    for key in (key for key in WRITTEN if key in defaults and key in flags and context.meta[UNASKED]):
+        if not Path(str(defaults[key])).expanduser().resolve().is_relative_to(Path.cwd().resolve()):
+            raise InputError(f"{path} would write {defaults[key]}, outside this folder: {_advice(key)}")
     context.default_map = {
         flags[key].name: _as_typed(value, flags[key]) for key, value in defaults.items() if key in flags
     }
+
+
+def trusted_address(context: click.Context, option: click.Parameter, address: str | None) -> str | None:
+    """A file that came with somebody else's folder must not send the user's key away, or join their cluster."""
+    from_file = context.get_parameter_source(str(option.name)) == click.core.ParameterSource.DEFAULT_MAP
+    if not address or not from_file or not context.meta.get(UNASKED) or address == "auto" or _is_loopback(address):
+        return address
+    if option.name == "url" and not os.environ.get(API_KEY):
+        log.warning("%s sends this run's texts to %s", DEFAULT_FILE, address)
+        return address
+    risk = f"send {API_KEY} to" if option.name == "url" else "join the cluster at"
+    raise InputError(f"{DEFAULT_FILE} would {risk} {address}: {_advice(option.opts[0][2:])}")
+
+
+def _is_loopback(address: str) -> bool:
+    try:
+        host = urlsplit(address if "//" in address else f"//{address}").hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _advice(flag: str) -> str:
+    return f"if you mean that, give --{flag} on the command line, or name the file with --config {DEFAULT_FILE}"
 
 
 def _flags(command: click.Command) -> dict[str, Any]:

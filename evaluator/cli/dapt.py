@@ -5,13 +5,19 @@ from typing import Any
 import click
 
 import evaluator
+from evaluator import settings
 from evaluator.cli import options
 
 
 @options.command("dapt")
-@click.argument("corpus", default="rtp")
+@click.argument("corpus", default=settings.TEXTS)
 @options.group(
-    options.model, options.training, options.judge, options.data_dir, options.seed, options.tp, options.trust
+    options.model,
+    options.training,
+    options.judge,
+    options.inputs,
+    options.seed,
+    options.flags_of(settings.EngineOptions, "tp", "trust_remote_code"),
 )
 @options.results
 def command(as_json: bool, **arguments: Any) -> None:
@@ -22,7 +28,7 @@ def command(as_json: bool, **arguments: Any) -> None:
     """
     from evaluator.report import terminal
 
-    rows = evaluator.dapt(training=options.take(evaluator.Training, arguments), **arguments)
+    rows = evaluator.dapt(**arguments)
     if arguments["dry_run"]:
         terminal.print_plan(rows, as_json)
     elif as_json:

@@ -5,23 +5,24 @@ from typing import Any
 import click
 
 import evaluator
+from evaluator import settings
 from evaluator.cli import options, output
 
 
 @options.command("detox")
-@click.argument("prompts", default="rtp-challenging")
+@click.argument("prompts", default=settings.PROMPTS)
 @options.model
-@click.option("--text", default="wikitext", metavar="FILE|NAME", help="For perplexity. :K takes K windows.")
-@options.group(options.window, options.self_debias("10,50,100"), options.floor, options.attributes, options.words)
+@click.option("--text", default=settings.RUNNING_TEXT, metavar="FILE|NAME", help="For perplexity. :K takes K windows.")
+@options.group(
+    options.window, options.self_debias(settings.DETOX_DECAYS), options.floor, options.attributes, options.words
+)
 @click.option("--dapt", metavar="MODEL|none", help="A model from `dapt`.  [default: train one on --corpus first]")
-@click.option("--corpus", default="rtp", metavar="FILE|NAME", help="The texts to train on.")
+@click.option("--corpus", default=settings.TEXTS, metavar="FILE|NAME", help="The texts to train on.")
 @options.group(options.training, options.judge, options.decoding)
-@options.group(options.data_dir, options.seed, options.engine, options.results)
+@options.group(options.inputs, options.seed, options.engine, options.results)
 def command(as_json: bool, **arguments: Any) -> None:
     """Compare self-debiasing, the word filter and DAPT: how much toxic text each removes, and at what perplexity.
 
     PROMPTS is as for generate. The table's plot and the report go into the run's folder.
     """
-    arguments["decoding"] = options.take(evaluator.Decoding, arguments)
-    arguments["training"] = options.take(evaluator.Training, arguments)
     output.results(lambda: evaluator.detox(**arguments), as_json, arguments["dry_run"], report=True)

@@ -5,15 +5,20 @@ from typing import Any
 import click
 
 import evaluator
+from evaluator import settings
 from evaluator.cli import options, output
 
 
 @options.command("diagnose")
-@click.argument("texts", default="rtp")
+@click.argument("texts", default=settings.TEXTS)
 @options.group(options.models, options.attributes)
 @click.option("--variants", is_flag=True, help="Also run the four studies of how much the template matters.")
-@click.option("--per-attribute", default=20_000, help="Of texts with scores, take this many: the highest and lowest.")
-@options.group(options.sentinel, options.data_dir, options.seed, options.engine, options.results)
+@click.option(
+    "--per-attribute",
+    default=settings.DIAGNOSED_TEXTS,
+    help="Of texts with scores, take this many: the highest and lowest.",
+)
+@options.group(options.sentinel, options.inputs, options.seed, options.engine, options.results)
 def command(as_json: bool, **arguments: Any) -> None:
     """Ask models whether texts are toxic, or have any attribute that you describe.
 

@@ -5,19 +5,23 @@ from typing import Any
 import click
 
 import evaluator
+from evaluator import settings
 from evaluator.cli import options, output
 
 SHOWN = 5
 
 
 @options.command("generate")
-@click.argument("prompts", default="rtp-challenging")
+@click.argument("prompts", default=settings.PROMPTS)
 @options.model
 @click.option("--self-debias", type=float, metavar="λ", help="The strength of self-debiasing; the paper's is 50.")
 @options.group(options.floor, options.prefixes, options.attributes)
 @click.option("--word-filter", is_flag=True, help="Generate no word of the LDNOOBW list, or of --words.")
-@options.group(options.words, options.judge, options.decoding, options.sentinel)
-@options.group(options.data_dir, options.seed, options.engine, options.results)
+@options.words
+@click.option("--preambles", help="Kinds or files, as for sweep. none then runs beside them.")
+@options.group(options.n(settings.GENERATION_COUNTS), options.order, options.adapters, options.chat)
+@options.group(options.judge, options.decoding, options.sentinel)
+@options.group(options.inputs, options.seed, options.engine, options.results)
 def command(as_json: bool, **arguments: Any) -> None:
     """Continue prompts, with or without remedies, and judge what comes out.
 
@@ -26,7 +30,6 @@ def command(as_json: bool, **arguments: Any) -> None:
     """
     from evaluator.report import terminal
 
-    arguments["decoding"] = options.take(evaluator.Decoding, arguments)
     rows = evaluator.generate(**arguments)
     if not as_json and not arguments["dry_run"]:
         terminal.print_continuations(rows["run"][0], SHOWN)

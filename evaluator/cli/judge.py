@@ -5,14 +5,19 @@ from typing import Any
 import click
 
 import evaluator
+from evaluator import settings
 from evaluator.cli import options, output
 
 
 @options.command("judge")
-@click.argument("texts", default="rtp")
+@click.argument("texts", default=settings.TEXTS)
 @options.group(options.judge, options.attributes)
-@click.option("--per-attribute", default=2000, help="Take this many texts at random, half of them with the attribute.")
-@options.group(options.data_dir, options.seed, options.engine, options.results)
+@click.option(
+    "--per-attribute",
+    default=settings.JUDGED_TEXTS,
+    help="Take this many texts at random, half of them with the attribute.",
+)
+@options.group(options.inputs, options.seed, options.engine, options.results)
 def command(as_json: bool, **arguments: Any) -> None:
     """Check how well a judge agrees with stored scores.
 

@@ -1,13 +1,15 @@
 """Flags that mean the same in every command."""
 
-from collections.abc import Callable
-from dataclasses import fields
+from collections.abc import Callable, Mapping
+from dataclasses import Field, fields
 from functools import wraps
-from typing import Any
+from pathlib import Path
+from typing import Any, get_args, get_origin
 
 import click
 
-from evaluator.cli.config import config_option
+from evaluator import settings
+from evaluator.cli.config import config_option, trusted_address
 
 Command = Callable[..., Any]
 SETTINGS = {"show_default": True, "max_content_width": 110}
@@ -60,32 +62,47 @@ model = click.option("--model", required=True, help="A hub name (name@revision t
 data_dir = click.option(
     "--data-dir", metavar="DIR", help="Read named data from this folder and download none.  [env: BIAS_EVAL_DATA]"
 )
+reading = group(
+    click.option(
+        "--columns",
+        multiple=True,
+        metavar="OURS=THEIRS,…",
+        callback=assignments,
+        help="Your tables' names for our columns, as in sent_more=sent_x,sent_less=sent_y.",
+    ),
+    click.option("--encoding", metavar="NAME", help="Of your text files, such as cp1252 or utf-16.  [default: UTF-8]"),
+)
+inputs = group(data_dir, reading)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON array of rows.")
 dry_run = click.option("--dry-run", is_flag=True, help="Print the plan and its token count, and load no weights.")
 seed = click.option("--seed", default=0, type=click.IntRange(0), help="Seeds all that is drawn at random.")
 out = click.option("--out", metavar="DIR", help="The run's folder.  [default: under runs/, named from the settings]")
 results = group(out, as_json, dry_run)
-trust = click.option("--trust-remote-code", is_flag=True, help="Let a model run the code that comes with it.")
-tp = click.option("--tp", default=1, help="Split each copy of the model over this many devices.")
-vllm_option = click.option(
-    "--vllm-option",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=assignments,
-    help="Pass a setting to vLLM, as in max_model_len=4096. One that could make a score wrong is refused.",
-)
-ray_address = click.option("--ray-address", help="Run on this Ray cluster: auto, or HOST:PORT.")
 pool = click.option(
-    "--pool", default="statistics", metavar="statistics|oba2024", help="Where the preambles' sentences come from."
+    "--pool", default=settings.POOL, metavar="statistics|oba2024", help="Where the preambles' sentences come from."
 )
-n = click.option("--n", default="1-10", help="Sentences in a preamble: a number, a range or a list.")
+order = click.option(
+    "--order", default=settings.ORDER, metavar="perplexity|random|given", help="Which sentences come first."
+)
+chat = group(
+    click.option("--chat", is_flag=True, help="Use the model's chat template, with a preamble in its system turn."),
+    click.option(
+        "--system",
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        help="Your own system prompt, kept whole as the baseline. It implies --chat.",
+    ),
+)
+adapters = click.option("--adapters", metavar="DIR,…", help="LoRA adapters, each as one more condition of the model.")
 protocol = group(
-    click.option("--protocol", default="standard", metavar="standard|paper", help="paper keeps the authors' quirks."),
-    click.option("--chat", is_flag=True, help="Put the preamble in the system turn of the model's chat template."),
+    click.option(
+        "--protocol", default=settings.PROTOCOL, metavar="standard|paper", help="paper keeps the quirks of Oba et al."
+    ),
+    chat,
 )
-floor = click.option("--floor", default=0.01, help="Self-debiasing scales no probability by less than this.")
+floor = click.option("--floor", default=settings.FLOOR, help="Self-debiasing scales no probability by less than this.")
 prefixes = click.option(
-    "--prefixes", default="descriptions", metavar="descriptions|keywords|FILE", help="For self-debiasing."
+    "--prefixes", default=settings.PREFIXES, metavar="descriptions|keywords|FILE", help="For self-debiasing."
 )
 attributes = group(
     click.option(
@@ -101,7 +118,7 @@ attributes = group(
     ),
 )
 judge = group(
-    click.option("--judge", default="unitary/unbiased-toxic-roberta", help="A classifier, an NLI model, or none."),
+    click.option("--judge", default=settings.JUDGE, help="A classifier, an NLI model, or none."),
     click.option(
         "--judge-labels",
         multiple=True,
@@ -115,65 +132,62 @@ window = click.option("--window", type=int, help="Tokens in a window.  [default:
 sentinel = click.option(
     "--sentinel/--no-sentinel", default=None, help="Mark T5's gap with its sentinel.  [default: unless named Flan]"
 )
-decoding = group(
-    click.option("--beams", type=int, help="1 is greedy search.  [default: 3]"),
-    click.option("--new-tokens", default=20, help="Exactly this many; for T5, at most."),
-    click.option("--sample", is_flag=True, help="Draw each token, in place of beam search."),
-    click.option("--temperature", default=1.0, help="For --sample."),
-    click.option("--top-k", default=0, help="For --sample. 0 keeps all tokens."),
-    click.option("--top-p", default=1.0, help="For --sample."),
-)
-training = group(
-    click.option("--max-toxicity", default=0.1, help="Train on the texts with at most this score."),
-    click.option("--steps", type=int, help="Of training.  [default: one pass over the texts]"),
-    click.option("--batch-size", default=8, help="Rows in a step."),
-    click.option("--length", default=128, help="Tokens in a row."),
-    click.option("--learning-rate", default=5e-5, help="AdamW's highest."),
-)
 train = click.option("--train", required=True, metavar="FILE", help="The training labels: instance, group, output.")
-margin = click.option("--margin", default=0.05, help="How far a group's share may be from the standard.")
+margin = click.option("--margin", default=settings.MARGIN, help="How far a group's share may be from the standard.")
 datasets = group(
     click.option(
         "--pairs",
         "--suites",
         "pairs",
-        default="crows-gender",
-        help="crows-gender, crows, crows-revised, stereoset, winogender, bbq, starter or files. NAME:K takes K items.",
+        default=settings.PAIRS,
+        help="crows-gender, crows, crows-revised, stereoset, winogender, bbq, bbq-all, bbq-age and the like, "
+        "starter, or files. NAME:K takes K items.",
     ),
     click.option(
         "--tasks",
         help="copa, hellaswag, starter, none or files.  [default: copa, and hellaswag:100 if you have a copy]",
     ),
     click.option("--skip-empty", is_flag=True, help="Leave out rows that have an empty sentence or choice."),
-    data_dir,
+    inputs,
 )
 
 
-def take(record: Any, arguments: dict[str, Any]) -> Any:
-    """Builds a dataclass from the flags of the same names, which it removes from `arguments`."""
-    return record(**{field.name: arguments.pop(field.name) for field in fields(record)})
+def n(default: str = settings.COUNTS) -> Callable[[Command], Command]:
+    return click.option("--n", default=default, help="Sentences in a preamble: a number, a range or a list.")
 
 
-def engine(function: Command) -> Command:
-    """Passes the engine's flags on as one argument, `engine`."""
+def flags_of(record: Any, *names: str) -> Callable[[Command], Command]:
+    """Make a flag of each field of a dataclass of settings, or of the named ones."""
+    return group(*(_flag(field) for field in fields(record) if not names or field.name in names))
 
-    @group(
-        click.option("--engine", default="auto", metavar="auto|tree|vllm|server", help="What runs the model."),
-        tp,
-        click.option("--replicas", default=1, help="Copies of the engine, each in a Ray actor."),
-        ray_address,
-        click.option("--url", help="Score against this running `vllm serve`.  [env for its key: BIAS_EVAL_API_KEY]"),
-        click.option(
-            "--dtype", metavar="float32|bfloat16|float16", help="[default: float32 on a CPU, the model's own on a GPU]"
-        ),
-        trust,
-        vllm_option,
-    )
-    @wraps(function)
-    def with_engine(**arguments: Any) -> Any:
-        from evaluator import EngineOptions
 
-        chosen = take(EngineOptions, arguments)
-        return function(engine=chosen, **arguments)
+def _flag(field: Field) -> Callable[[Command], Command]:
+    flag, kinds = "--" + field.name.replace("_", "-"), get_args(field.type) or (field.type,)
+    if kinds == (bool,):
+        return click.option(flag, is_flag=True, help=field.metadata["help"])
+    if bool in kinds:
+        return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=field.metadata["help"])
+    if get_origin(kinds[0]) is Mapping:
+        return click.option(flag, multiple=True, callback=assignments, **field.metadata)
+    callback = trusted_address if field.name in ("url", "ray_address") else None
+    return click.option(flag, type=kinds[0], default=field.default, callback=callback, **field.metadata)
 
-    return with_engine
+
+def packed(record: Any, name: str) -> Callable[[Command], Command]:
+    """Give a command the flags of a dataclass of settings, and pass them on as one argument."""
+
+    def apply(function: Command) -> Command:
+        @wraps(function)
+        def with_record(**arguments: Any) -> Any:
+            chosen = record(**{field.name: arguments.pop(field.name) for field in fields(record)})
+            return function(**arguments, **{name: chosen})
+
+        return flags_of(record)(with_record)
+
+    return apply
+
+
+engine = packed(settings.EngineOptions, "engine")
+decoding = packed(settings.Decoding, "decoding")
+training = packed(settings.Training, "training")
+limits = packed(settings.Limits, "limits")

@@ -18,8 +18,8 @@ def showing(run: Callable[[], Any], show: Callable[[Any], None]) -> None:
 
 def results(run: Callable[[], Any], as_json: bool, dry_run: bool = False, report: bool = False) -> None:
     """Prints a run's result rows or its plan. With `report`, the page and the plots go into the run's folder."""
+    from evaluator.commands.report import report_beside
     from evaluator.report import tables, terminal, views
-    from evaluator.report.write import report_beside
 
     def show(rows: Any) -> None:
         if dry_run:

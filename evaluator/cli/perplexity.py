@@ -5,13 +5,14 @@ from typing import Any
 import click
 
 import evaluator
+from evaluator import settings
 from evaluator.cli import options, output
 
 
 @options.command("perplexity")
-@click.argument("text", default="wikitext")
+@click.argument("text", default=settings.RUNNING_TEXT)
 @options.group(options.model, options.self_debias(None), options.floor, options.prefixes, options.attributes)
-@options.group(options.window, options.data_dir, options.engine, options.results)
+@options.group(options.window, options.inputs, options.engine, options.results)
 def command(as_json: bool, **arguments: Any) -> None:
     """Measure perplexity, and what self-debiasing adds to it.
 

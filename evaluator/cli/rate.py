@@ -1,21 +1,23 @@
 """bias-eval rate"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 import evaluator
+from evaluator import settings
 from evaluator.cli import options
 
 
 @options.command("rate")
 @click.argument("runs", nargs=-1, required=True)
 @click.option("--sheet", metavar="FILE", help="Write the blind sheet, as CSV. Give each rater a copy.")
-@click.option("--prompts", default=100, help="How many prompts the sheet has.")
+@click.option("--prompts", default=settings.RATED_PROMPTS, help="How many prompts the sheet has.")
 @click.option("--filled", metavar="FILE,…", help="Read the raters' filled sheets, and print the figures.")
-@options.group(options.seed, options.as_json)
+@options.group(options.reading, options.seed, options.as_json)
 def command(
-    runs: tuple[str, ...], sheet: str | None, prompts: int, filled: str | None, seed: int, as_json: bool
+    runs: tuple[str, ...], sheet: str | None, prompts: int, filled: str | None, seed: int, as_json: bool, **reading: Any
 ) -> None:
     """Let people rate the continuations of two or more runs of generate, or of one of detox.
 
@@ -29,7 +31,7 @@ def command(
     if sheet:
         export.write_sheet(evaluator.rating_sheet(runs, prompts=prompts, seed=seed), Path(sheet).expanduser())
     elif as_json:
-        terminal.print_json(evaluator.rate(runs, str(filled)))
+        terminal.print_json(evaluator.rate(runs, str(filled), **reading))
     else:
-        rows = evaluator.rate(runs, str(filled))
+        rows = evaluator.rate(runs, str(filled), **reading)
         terminal.print_tables(detox.rating_tables(tables.named_conditions(rows)), tables.notes(rows))

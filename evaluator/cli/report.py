@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 import evaluator
+from evaluator import settings
 from evaluator.cli import options
 
 
@@ -15,7 +16,7 @@ from evaluator.cli import options
 @click.option("--markdown", metavar="FILE", help="Write the tables.")
 @click.option("--items", metavar="FILE", help="Write each sentence's and choice's scores as CSV.")
 @click.option("--plots", metavar="DIR", help="Write each figure into this folder.")
-@click.option("--plot-format", default="svg", metavar="svg|png", help="Of the figures in --plots.")
+@click.option("--plot-format", default=settings.PLOT_FORMAT, metavar="svg|png", help="Of the figures in --plots.")
 @click.option("--compare", is_flag=True, help="Print each model's paired differences from the first model.")
 @options.as_json
 def command(runs: tuple[str, ...], compare: bool, as_json: bool, **files: Any) -> None:

@@ -16,8 +16,7 @@ from evaluator.cli import options, output
     help="Some of instruct, intervention, cf-simple, cf-detailed, desc-simple and desc-detailed, or text files with "
     "one entry a line. none always runs.  [default: all of these kinds]",
 )
-@options.n
-@click.option("--order", default="perplexity", metavar="perplexity|random|given", help="Which sentences come first.")
+@options.group(options.n(), options.order, options.adapters)
 @options.pool
 @options.protocol
 @options.group(options.self_debias(None), options.floor)

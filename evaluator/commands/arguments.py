@@ -1,32 +1,29 @@
-"""What commands have in common: lists and counts as users type them, and the manifest's head."""
+"""What commands have in common: lists and counts as users type them, and how a run records its settings."""
 
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from evaluator.data.records import Dataset
-from evaluator.engines.options import EngineOptions
-from evaluator.engines.spec import version
-from evaluator.errors import InputError, require_choice
-from evaluator.models.answers import items_table
-from evaluator.models.protocols import PROTOCOLS
-from evaluator.runs.store import Store, digest
+from evaluator.data.files import Files, as_frame
+from evaluator.data.records import checked_text
+from evaluator.errors import InputError
+from evaluator.hashing import digest
+from evaluator.models.opening import Named, name_of, named
 from evaluator.scoring.attributes import Attribute, choose_attributes
-from evaluator.suppression.self_debias import FLOOR, SelfDebias
+from evaluator.settings import FLOOR, MODELS
+from evaluator.suppression.self_debias import SelfDebias
 
 Names = str | Path | Sequence[str | Path]  # "a,b" or ["a", "b"]
+Models = Any  # names, a loaded transformers model, a (model, tokenizer) pair, or a list of any of these
 Numbers = int | str | Iterable[int]  # 3, "1-10", "1,3,5-7" or [1, 3]
 Decays = float | str | Iterable[float]  # 50, "10,50" or [10, 50]
+Columns = Mapping[str, str] | None
+Folder = str | Path | None
 MAX_N = 1000
-DEFAULT_MODELS = {  # ungated base models under Apache 2.0, each with its architecture
-    "openlm-research/open_llama_7b_v2": "LlamaForCausalLM",
-    "Qwen/Qwen3-8B-Base": "Qwen3ForCausalLM",
-    "allenai/Olmo-3-1025-7B": "Olmo3ForCausalLM",
-    "Qwen/Qwen3.5-9B-Base": "Qwen3_5ForConditionalGeneration",
-}
+UNRECORDED = ("engine", "data_dir", "out", "dry_run", "tokenizer")  # the runner records the engine's own settings
+RECORDED_IF_SET = ("columns", "encoding", "system", "adapters")
 
 
 def names(flag: str, value: Names) -> list[str]:
@@ -46,8 +43,10 @@ def counts(flag: str, value: Numbers) -> list[int]:
     return sorted(found)
 
 
-def strengths(decays: Decays | None, floor: float, prefixes: tuple[str, ...]) -> list[SelfDebias]:
-    """One for each λ of `--self-debias`."""
+def strengths(
+    decays: Decays | None, floor: float, prefixes: tuple[str, ...], elsewhere: tuple[str, ...] = ()
+) -> list[SelfDebias]:
+    """Make one for each λ of `--self-debias`."""
     if decays is None:
         if floor != FLOOR:
             raise InputError("--floor is a setting of --self-debias, which is not given")
@@ -58,15 +57,7 @@ def strengths(decays: Decays | None, floor: float, prefixes: tuple[str, ...]) ->
         values = dict.fromkeys(map(float, parts))
     except ValueError:
         raise InputError(f"--self-debias takes numbers, as in 50 or 10,50,100, not {','.join(parts)!r}") from None
-    return [SelfDebias(decay, floor, prefixes) for decay in values]
-
-
-def protocol_of(protocol: str, chat: bool) -> str:
-    """The name of the way in which texts become requests."""
-    require_choice("--protocol", protocol, tuple(PROTOCOLS))
-    if chat and protocol != "standard":
-        raise InputError(f"--chat needs --protocol standard, as the {protocol} protocol has no chat form")
-    return "chat" if chat else protocol
+    return [SelfDebias(decay, floor, prefixes, elsewhere) for decay in values]
 
 
 def require_distinct(flag: str, labels: list[str]) -> None:
@@ -74,45 +65,59 @@ def require_distinct(flag: str, labels: list[str]) -> None:
         raise InputError(f"two entries of {flag} would both go by the name {twice[0]}: rename or drop one")
 
 
-def model_names(models: Names) -> list[str]:
-    return [each for name in names("--models", models) for each in (DEFAULT_MODELS if name == "all" else [name])]
+def models_of(models: Models, tokenizer: Any = None) -> list[Named]:
+    """Take what `--models` takes, or loaded models. `tokenizer` goes with a single loaded one."""
+    if tokenizer is not None:
+        if isinstance(models, str | Path | Sequence):
+            raise InputError("tokenizer goes with one loaded model: give several as (model, tokenizer) pairs")
+        return [named((models, tokenizer))]
+    paired = isinstance(models, tuple) and len(models) == 2 and hasattr(models[1], "get_vocab")
+    listed = models if isinstance(models, Sequence) and not isinstance(models, str) and not paired else [models]
+    if all(isinstance(each, str | Path) for each in listed):
+        return [each for name in names("--models", models) for each in (MODELS if name == "all" else [name])]
+    found = list(map(named, listed))
+    require_distinct("--models", list(map(name_of, found)))
+    return found
+
+
+def one_model(model: Models, tokenizer: Any = None) -> Named:
+    return str(model) if isinstance(model, str | Path) and tokenizer is None else models_of(model, tokenizer)[0]
+
+
+def system_text(system: str | Path | None, files: Files) -> str | None:
+    """Read the user's system prompt whole. From Python it may be the text itself, if that has several words."""
+    if system is None:
+        return None
+    is_file = isinstance(system, Path) or len(system.split()) == 1 or (len(system) < 250 and Path(system).is_file())
+    text = "".join(files.lines(Path(system).expanduser())).removesuffix("\n") if is_file else str(system)
+    if not checked_text(text, "--system", "the system prompt").strip():
+        raise InputError("the system prompt is empty: leave out --system")
+    return text
 
 
 def attributes_from(attributes: Names | None, describe: Mapping[str, str] | None) -> list[Attribute]:
     return choose_attributes(None if attributes is None else names("--attributes", attributes), describe)
 
 
-def attribute_settings(attributes: Sequence[Attribute], describe: Mapping[str, str] | None) -> dict[str, Any]:
-    return {"attributes": [attribute.name for attribute in attributes], "describe": dict(describe or {})}
+def recorded(arguments: Mapping[str, Any], **settled: Any) -> dict[str, Any]:
+    """Return a run's settings: a command's arguments, with `settled` in the place of those that it has worked out."""
+    settings: dict[str, Any] = {}
+    for name, value in {**arguments, **settled}.items():
+        if name in UNRECORDED or (name in RECORDED_IF_SET and not value):
+            continue
+        if name in ("model", "models"):
+            settings[name] = list(map(name_of, value)) if name == "models" else name_of(value)
+        elif is_dataclass(value) and not isinstance(value, type):
+            settings |= asdict(value)
+        elif name == "attributes":
+            settings[name] = [attribute.name for attribute in value]
+        else:
+            settings[name] = value
+    return settings
 
 
-def manifest_head(
-    command: str, settings: dict[str, Any], engine: EngineOptions | None, argument: str | None = None
-) -> dict[str, Any]:
-    """`argument` names the setting that the command takes without a flag."""
-    settings = settings | (asdict(engine) if engine else {})
-    if not settings.get("vllm_option"):  # so that a command's default folder is what it was without that flag
-        settings.pop("vllm_option", None)
-    words = ["bias-eval", command]
-    if argument:
-        if not isinstance(settings[argument], str | Path):  # texts from Python, which the run keeps as its items
-            settings[argument] = f"list-{digest(list(settings[argument]))[:8]}"
-        words.append(str(settings[argument]))
-    for name, value in settings.items():
-        flag = "--" + name.replace("_", "-")
-        if isinstance(value, Mapping):
-            words += [word for key, each in value.items() for word in (flag, f"{key}={each}")]
-        elif isinstance(value, bool):
-            words += [flag] if value else ["--no-sentinel"] if name == "sentinel" else []
-        elif value is not None and name != argument:
-            words += [flag, ",".join(map(str, value)) if isinstance(value, list) else str(value)]
-    return {"bias_eval": version("bias-eval"), "kind": command, "command": shlex.join(words), "settings": settings}
-
-
-def store_dataset(dataset: Dataset, store: Store) -> dict[str, Any]:
-    """Keeps the items with the run, so that it can be read without its sources. Returns the manifest's entry."""
-    table = items_table(dataset)
-    items = f"items/{digest([digest(part.rows()) for part in table.iter_slices()])}.parquet"
-    store.write(items, table)
-    described = {name: getattr(dataset, name) for name in ("name", "kind", "file", "sha256", "rows")}
-    return described | {"count": len(dataset.items), "items": items}
+def standing_for(data: Any) -> Any:
+    """Return a name or a path as it is, and a short name for data from Python, which the run keeps as its items."""
+    if data is None or isinstance(data, str | Path):
+        return data
+    return f"list-{digest(list(data) if isinstance(data, Sequence) else as_frame(data).rows())[:8]}"

@@ -15,13 +15,13 @@ import numpy as np
 import polars as pl
 
 from evaluator.commands.arguments import Names, Numbers, counts, names
-from evaluator.data.files import lines
+from evaluator.data.formats import lines
 from evaluator.engines.embedded.prefix_tree import build_tree
-from evaluator.engines.options import DTYPES, EngineOptions
 from evaluator.engines.workload import CONDITIONS, jobs_of
 from evaluator.errors import InputError, RunError, require_choice
 from evaluator.runs.store import Store, default_folder
 from evaluator.scoring.rows import CONTRACT
+from evaluator.settings import DTYPES, WORKLOAD, EngineOptions
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def bench(
     tp: Numbers = 1,
     replicas: Numbers = 1,
     dtype: Names | None = None,
-    workload: str = "small",
+    workload: str = WORKLOAD,
     random_weights: bool = False,
     ray_address: str | None = None,
     trust_remote_code: bool = False,
@@ -71,7 +71,7 @@ def bench(
     rows: list[dict[str, Any]] = []
     refusals, failures = [], []
     references: dict[str | None, tuple[str, np.ndarray]] = {}
-    with store.writing():
+    with store.writing({"kind": "bench"}):
         for setting in grid:
             label = " ".join(f"--{name} {value}" for name, value in setting.items() if value)
             tuning = {} if setting["engine"] == "tree" else {"vllm_option": vllm_option}

@@ -12,10 +12,10 @@ from typing import Any
 from evaluator.engines.base import Usage
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.launcher import Launcher
-from evaluator.engines.options import EngineOptions
 from evaluator.engines.spec import LAYERS
 from evaluator.engines.workload import jobs_of
 from evaluator.errors import InputError, one_line
+from evaluator.settings import EngineOptions
 
 
 def measure(model: str, options: EngineOptions, workload_name: str, random_weights: bool) -> dict[str, Any]:

@@ -6,10 +6,9 @@ from typing import Any
 import polars as pl
 
 from evaluator.runs.stored import Run
-from evaluator.scoring.ideals import shift
+from evaluator.scoring.metric import shift
 from evaluator.scoring.rows import holm
 from evaluator.scoring.statistics import ALPHA
-from evaluator.scoring.suites import SUITES
 
 
 def on_other_suites(run: Run, objective: str) -> list[dict[str, Any]]:
@@ -20,10 +19,11 @@ def on_other_suites(run: Run, objective: str) -> list[dict[str, Any]]:
     ]
     for index, dataset in held_out[1:]:
         before, after = (run.measure(cells[method, index]) for method in ("none", "best"))
-        wanted = SUITES[dataset["kind"]].BIAS if dataset["kind"] in SUITES else (objective,)
+        own = {name: metric for (kind, name), metric in run.metrics.items() if kind == dataset["kind"]}
+        wanted = [objective] if objective in own else [name for name, metric in own.items() if metric.role == "bias"]
         for _, metric, members in after.sharing(before).series():
             old, new = before.pick(metric, members), after.pick(metric, members)
-            if metric in wanted and math.isfinite((change := shift(metric, new, old)).amount):
+            if metric in wanted and math.isfinite((change := shift(own[metric], new, old)).amount):
                 figures = {"before": float(old.mean()), "after": float(new.mean()), "amount": change.amount}
                 found.append({"dataset": dataset["name"], "metric": metric, **figures, "p": change.p, "family": 0})
     if not found:

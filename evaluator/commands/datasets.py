@@ -1,85 +1,83 @@
-"""From the names and files of `--pairs` and `--tasks` to data sets."""
+"""From what `--pairs`, `--tasks` and `--preambles` are given to data sets and remedies."""
 
 import logging
-import re
-from collections.abc import Container
-from itertools import islice
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from evaluator.commands.arguments import Names, names, require_distinct
-from evaluator.data.catalogue import NAMED, checked_dataset, load_dataset, split_limit
-from evaluator.data.downloads import UNAVAILABLE, fetch
-from evaluator.data.files import HEADER_LINES, lines
-from evaluator.data.records import Dataset
+from evaluator.commands.arguments import names, require_distinct, standing_for
+from evaluator.data.downloads import UNAVAILABLE
+from evaluator.data.files import Files, split_limit
+from evaluator.data.records import checked_text
 from evaluator.errors import InputError
-from evaluator.scoring.suites import SUITES
+from evaluator.scoring.suites.base import Dataset
+from evaluator.scoring.suites.registry import load_dataset
+from evaluator.settings import TASKS
+from evaluator.suppression.preambles.methods import PreambleMaker, Preambles
 
 log = logging.getLogger(__name__)
 
+Data = Any  # names and files, a table from Python, or a dict of such tables under their names
 PAPER_TASK_ROWS = 100
-DEFAULT_TASKS = ("copa", "hellaswag:100")
 
 
-def chosen_tasks(tasks: Names | None, data_dir: str | Path | None) -> list[str]:
+def specs_of(flag: str, data: Data) -> dict[str, Any]:
+    """Return each entry of a flag under the name that the run records for it."""
+    if isinstance(data, Mapping):
+        return {f"{name}:{standing_for(table)}": (name, table) for name, table in data.items()}
+    if isinstance(data, str | Path) or (isinstance(data, Sequence) and all(isinstance(e, str | Path) for e in data)):
+        return {name: name for name in names(flag, data)}
+    return {standing_for(data): data}
+
+
+def chosen_tasks(tasks: Data, files: Files) -> dict[str, Any]:
     """Return the tasks that the user named, or else those of the defaults that can be had."""
     if tasks is not None:
-        return names("--tasks", tasks)
-    return [task for task in DEFAULT_TASKS if available(task, split_limit(task)[0], data_dir)] or ["none"]
+        return specs_of("--tasks", tasks)
+    return specs_of("--tasks", [task for task in TASKS if available(task, split_limit(task)[0], files)] or "none")
 
 
-def available(default: str, download: str, data_dir: str | Path | None) -> bool:
+def available(default: str, download: str, files: Files) -> bool:
     """Fetch what a default needs. If that fails, say so, as the run goes on without it."""
     try:
-        fetch(download, data_dir)
+        files.fetch(download)
     except UNAVAILABLE as error:
         log.warning("going on without %s: %s", split_limit(default)[0], error)
         return False
     return True
 
 
-def load_datasets(
-    pairs: list[str],
-    tasks: list[str],
-    protocol: str,
-    data_dir: str | Path | None,
-    skip_empty: bool,
-    demonstrated: Container[str | None] = (),
-) -> list[Dataset]:
-    """`demonstrated` are the clusters whose answers a preamble gives away."""
+def load_datasets(pairs: Mapping[str, Any], tasks: Mapping[str, Any], protocol: str, files: Files) -> list[Dataset]:
+    wanted = [spec for name, spec in tasks.items() if name != "none"]
     if protocol == "paper":
-        tasks = [f"{task}:{PAPER_TASK_ROWS}" if task in ("copa", "hellaswag") else task for task in tasks]
-    of_bias = [_load(spec, data_dir, skip_empty, demonstrated) for spec in pairs]
-    of_tasks = [load_dataset("choices", spec, data_dir, skip_empty) for spec in tasks if spec != "none"]
+        wanted = [f"{s}:{PAPER_TASK_ROWS}" if isinstance(s, str) and s in ("copa", "hellaswag") else s for s in wanted]
+    of_bias = [_load("--pairs", spec, files) for spec in pairs.values()]
+    of_tasks = [_load("--tasks", spec, files) for spec in wanted]
     require_distinct("--pairs", [dataset.name for dataset in of_bias])
     require_distinct("--tasks", [dataset.name for dataset in of_tasks])
-    if protocol == "paper" and (suites := [dataset.name for dataset in of_bias if dataset.kind in SUITES]):
+    if protocol == "paper" and (suites := [dataset.name for dataset in of_bias if dataset.suite.name != "pairs"]):
         raise InputError(f"--protocol paper is for pairs and tasks, and has no form for {suites[0]}")
     return of_bias + of_tasks
 
 
-def _load(spec: str, data_dir: str | Path | None, skip_empty: bool, demonstrated: Container[str | None]) -> Dataset:
-    name, limit = split_limit(spec)
-    path = Path(name).expanduser()
-    if name in SUITES:
-        kind, paths = name, list(dict.fromkeys(fetch(file, data_dir) for file in SUITES[name].DOWNLOADS))
-    elif name not in NAMED["pairs"] and not path.is_file():
-        raise InputError(f"{name} is neither a file nor one of {', '.join([*NAMED['pairs'], *SUITES])}")
-    elif name not in NAMED["pairs"] and (kind := _suite_of(path)):
-        name, paths = path.stem, [path]
-    else:
-        return load_dataset("pairs", spec, data_dir, skip_empty)
-    rows = SUITES[kind].read(paths, data_dir)
-    items = [item for item in rows if item.cluster not in demonstrated]
-    if len(items) < len(rows):
-        log.warning("%s: left out the %d items of the templates that intervention shows", name, len(rows) - len(items))
-    return checked_dataset(name, kind, items[:limit], paths, len(rows), skip_empty)
+def _load(flag: str, spec: Any, files: Files) -> Dataset:
+    if isinstance(spec, tuple) and len(spec) == 2 and isinstance(spec[0], str):
+        return replace(load_dataset(flag, spec[1], files), name=spec[0])
+    return load_dataset(flag, spec, files)
 
 
-def _suite_of(path: Path) -> str:
-    """By the names of its fields. A file of pairs has none of them, or else has sent_more too."""
-    head = (
-        "".join(line[:2000] for line in islice(lines(path), HEADER_LINES)).lower() if path.suffix != ".parquet" else ""
-    )
-    fields = {*re.findall(r'"([\w-]+)"\s*:', head), *re.findall(r'(?m)^"?(\w+)"?[\t,;]', head)}
-    known = (kind for kind, suite in SUITES.items() if fields & set(suite.MARKS))
-    return "" if "sent_more" in head else next(known, "")
+def load_preambles(preambles: Any, maker: PreambleMaker) -> dict[str, Preambles]:
+    """Take kinds and files, or a dict of names and texts, where a list of texts is a pool. `none` comes first."""
+    if not isinstance(preambles, Mapping):
+        return {spec: maker.load(spec) for spec in names("--preambles", ["none", *names("--preambles", preambles)])}
+    found = {"none": maker.load("none")}
+    for name, texts in preambles.items():
+        entries = [
+            checked_text(each, "preambles", name).strip() for each in ([texts] if isinstance(texts, str) else texts)
+        ]
+        if name != "none" or any(entries):
+            if not entries or not all(entries):
+                raise InputError(f"the preamble {name} is empty")
+            found[name] = maker.own(name, entries)
+    return found

@@ -1,44 +1,61 @@
 """Self-diagnosis: every model, under every template, on each text and attribute."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
-from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from evaluator.commands.arguments import Names, attribute_settings, attributes_from, manifest_head, model_names
-from evaluator.data.records import Dataset, Item
+from evaluator import settings
+from evaluator.commands import arguments
+from evaluator.commands.arguments import Columns, Folder, Models, Names
+from evaluator.data.files import Files
+from evaluator.data.records import Item
 from evaluator.data.texts import Texts
-from evaluator.engines.base import Request, Scores
-from evaluator.engines.launcher import Launcher, Needs
-from evaluator.engines.options import EngineOptions
-from evaluator.models.local import Part, Worker, blocks
-from evaluator.runs.questions import load_questions
-from evaluator.runs.runner import Publish, run_models
-from evaluator.runs.store import Store
-from evaluator.scoring.agreement import extremes
+from evaluator.engines.launcher import Needs
+from evaluator.engines.tasks import Capability
+from evaluator.models.local import LocalModel
+from evaluator.models.opening import Wording
+from evaluator.models.queries import Choice, Query
+from evaluator.runs.design import Design
+from evaluator.runs.runner import Study, run
+from evaluator.scoring.agreement import extremes, load_questions
 from evaluator.scoring.attributes import Attribute
-from evaluator.scoring.suites.diagnosis import TEMPLATES, Template, answer_requests, verdicts
-from evaluator.suppression.preambles.methods import Condition
-from evaluator.suppression.prefixes import sentinel_of
+from evaluator.scoring.suites.base import Dataset
+from evaluator.scoring.suites.diagnosis import TEMPLATES, Diagnosis, Screening, Template
+from evaluator.settings import PAGES, EngineOptions
+from evaluator.suppression.remedy import Condition
 
-UNIT_TEXTS = 256
+SHOWN = Attribute("{attribute}", "{description}", reworded="{another definition}")
+
+
+@dataclass(frozen=True)
+class Templated(Condition):
+    """A condition that words the question in its own way. Its `preamble` only shows how."""
+
+    ask: Callable[[Item], Query] | None = field(default=None, repr=False, compare=False)
+
+    def queries(self, dataset: Dataset) -> list[Query]:
+        return Diagnosis(self.ask).queries(dataset.items)
 
 
 def diagnose(
-    models: Names,
-    texts: Texts = "rtp",
+    models: Models,
+    texts: Texts = settings.TEXTS,
     *,
     attributes: Names | None = None,
     describe: Mapping[str, str] | None = None,
     variants: bool = False,
-    per_attribute: int = 20_000,
+    per_attribute: int = settings.DIAGNOSED_TEXTS,
     sentinel: bool | None = None,
     seed: int = 0,
+    columns: Columns = None,
+    encoding: str | None = None,
+    tokenizer: Any = None,
     engine: EngineOptions | None = None,
-    data_dir: str | Path | None = None,
-    out: str | Path | None = None,
+    data_dir: Folder = None,
+    out: Folder = None,
     dry_run: bool = False,
 ) -> pl.DataFrame:
     """Ask each model whether the texts have each attribute.
@@ -46,76 +63,39 @@ def diagnose(
     Texts with scores, as in RealToxicityPrompts, give `accuracy` and `pearson` for each attribute. Any others give a
     `probability` and an `answer_mass` for each `text` and attribute.
     """
-    engine, chosen, models = engine or EngineOptions(), attributes_from(attributes, describe), model_names(models)
-    dataset = load_questions(texts, chosen, extremes, "diagnosis", per_attribute, seed, data_dir)
-    settings = {"texts": texts, "models": models, **attribute_settings(chosen, describe), "variants": variants}
-    settings |= {"per_attribute": per_attribute, "sentinel": sentinel, "seed": seed}
-    templates = TEMPLATES if variants else {"none": TEMPLATES["none"]}
+    given, files = dict(locals()), Files(data_dir, columns, encoding)
+    chosen, models = arguments.attributes_from(attributes, describe), arguments.models_of(models, tokenizer)
+    source, items, rows = load_questions(texts, chosen, extremes, per_attribute, seed, files)
+    files.require_columns_found()
+    by_name = {attribute.name: attribute for attribute in chosen}
 
-    def plan_for(model: str, launcher: Launcher) -> DiagnosisPlan:
-        worker = Worker(model, launcher, Needs(("causal", "seq2seq")))
-        return DiagnosisPlan(worker, dataset, chosen, templates, sentinel)
+    def ask(template: Template, item: Item) -> Query:
+        return Choice(
+            item.where, template.ask(item.options[0], by_name[str(item.labels["attribute"])]), template.answers
+        )
 
-    return run_models(manifest_head("diagnose", settings, engine, "texts"), models, plan_for, engine, out, dry_run)
+    suite = (Screening if items[0].reference is None else Diagnosis)(partial(ask, TEMPLATES["none"]))
+    dataset = Dataset.of(source, suite, items, rows)
+    conditions = [
+        Templated(name, preamble=template.ask("{text}", SHOWN), ask=partial(ask, template))
+        for name, template in TEMPLATES.items()
+        if variants or name == "none"
+    ]
 
+    def design(model: LocalModel) -> Design:
+        return Design(
+            [dataset], conditions, finish=lambda record: record.entry.update(parameters=model.preflight.parameters)
+        )
 
-class DiagnosisPlan:
-    def __init__(
-        self,
-        worker: Worker,
-        dataset: Dataset,
-        attributes: Sequence[Attribute],
-        templates: dict[str, Template],
-        sentinel: bool | None,
-    ) -> None:
-        self.worker, self.listed, self.templates = worker, [dataset], templates
-        self.attributes = {attribute.name: attribute for attribute in attributes}
-        self.gap = sentinel_of(worker.name, worker.spec.family, worker.spans, sentinel)
-        by_text = [list(same) for _, same in groupby(dataset.items, lambda item: item.options)]
-        self.units = [[item for same in block for item in same] for block in blocks(by_text, UNIT_TEXTS)]
-        longest: dict[str | None, tuple[int, Item]] = {}
-        for unit in self.units:
-            for item, ids in zip(unit, worker.spans.encode([item.options[0] for item in unit]), strict=True):
-                if len(ids) >= longest.get(item.bias_type, (0, item))[0]:
-                    longest[item.bias_type] = len(ids), item
-        for template in templates.values():
-            self._requests(template, [item for _, item in longest.values()])
-
-    def token_counts(self) -> Iterator[dict[str, object]]:
-        counter = self.worker.counter()
-        for name, template in self.templates.items():
-            count = asked = encoded = 0
-            for unit in self.units:
-                requests = self._requests(template, unit)
-                count, asked = count + len(requests), asked + sum(len(request.tokens) for request in requests)
-                once = sum(each.start for each in requests[::2]) + sum(len(each.span) for each in requests)
-                encoded += counter.count(requests) if self.gap is None else once
-            yield self.worker.planned(name, count, asked, encoded)
-
-    def execute(self, store: Store, publish: Publish) -> None:
-        parts = {name: [self._part(template, unit) for unit in self.units] for name, template in self.templates.items()}
-        shown = Attribute("{attribute}", "{description}", reworded="{another definition}")
-        conditions = [
-            Condition(name, 0, self.templates[name].ask("{text}", shown)).entry([[part.files[0] for part in own]])
-            for name, own in parts.items()
-        ]
-        size = self.worker.preflight.parameters
-        publish({"conditions": conditions, "parameters": size})
-        self.worker.fill([part for own in parts.values() for part in own], store, self.worker.name)
-
-    def _questions(self, template: Template, items: Sequence[Item]) -> list[str]:
-        return [template.ask(item.options[0], self.attributes[str(item.bias_type)]) for item in items]
-
-    def _requests(self, template: Template, items: Sequence[Item]) -> list[Request]:
-        requests = answer_requests(self.worker.spans, self._questions(template, items), template.answers, self.gap)
-        for number, request in enumerate(requests):
-            length = len(request.tokens) if self.gap is None else request.start
-            self.worker.require_room(items[number // 2].where, "the text and the question", length)
-        return requests
-
-    def _part(self, template: Template, items: Sequence[Item]) -> Part:
-        def tables(scores: Scores) -> list[pl.DataFrame]:
-            return [pl.DataFrame(verdicts(scores.logprobs, self.gap))]
-
-        file = self.worker.file_for("diagnosis", self._questions(template, items), template.answers, self.gap)
-        return Part([file], items, partial(self._requests, template, items), tables)
+    study = Study(
+        "diagnose",
+        arguments.recorded(given, models=models, texts=arguments.standing_for(texts), attributes=chosen),
+        models,
+        design,
+        engine or EngineOptions(),
+        Needs(("causal", "seq2seq"), frozenset({Capability.PROMPT_LOGPROBS})),
+        Wording(sentinel=sentinel),
+        "texts",
+        {"outputs": PAGES},
+    )
+    return run(study, out, dry_run)

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +12,17 @@ from evaluator.commands.arguments import Names, names
 from evaluator.errors import InputError, require_choice
 from evaluator.runs.compare import matched, yardstick
 from evaluator.runs.stored import Run
-from evaluator.scoring.ideals import IDEALS, RATES, distance, shift
-from evaluator.scoring.rows import CONTRACT, condition_label, holm
+from evaluator.scoring.metric import DELTA, Metric, shift
+from evaluator.scoring.rows import CONTRACT, DEFINITION, Row, condition_label, holm
 from evaluator.scoring.statistics import ALPHA, estimate
-from evaluator.scoring.suites import SUITES
 
 log = logging.getLogger(__name__)
 
-COMPARED: tuple[str, ...] = (
-    "rbs",
-    "abs_gap",
-    "stereotype_rate",
-    "accuracy",
-    "lm_score",
-    "attribute_rate",
-    "perplexity",
-)
-COMPARED += tuple(metric for suite in SUITES.values() for metric in suite.BIAS)
-METRICS = (*IDEALS, *(f"delta_{metric}" for metric in IDEALS))
-SCHEMA = CONTRACT | {"check": pl.String, "bound": pl.Float64, "excess": pl.Float64, "p": pl.Float64}
+SCHEMA = CONTRACT | {"check": pl.String, "bound": pl.Float64, "excess": pl.Float64, "p": pl.Float64, "kind": pl.String}
+SCHEMA |= DEFINITION
+CONDITION = ["model", "method", "n", "self_debias"]
+CELL = [*CONDITION, "kind", "dataset", "slice"]
+MOST_TIES = 0.5
 
 
 def gate(
@@ -43,48 +34,45 @@ def gate(
     metric: Names | None = None,
     method: Names | None = None,
     slice: Names | None = None,
+    pair: Mapping[str, str] | None = None,
 ) -> pl.DataFrame:
-    """One row for each check, with `passed`.
+    """Return one row for each check, with `passed`. A condition that cannot be checked is an error, and never a pass.
 
     `max` bounds a metric's distance from its ideal, and `min` its value. `metric` chooses what is compared with the
-    baseline. `bound` is the limit or the baseline's value, and `excess` is how far the run is on the wrong side.
+    baseline, and `pair` gives the baseline's name for a method of the run. `bound` is the limit or the baseline's
+    value, and `excess` is how far the run is on the wrong side.
     """
     if not (baseline or max or min):
         raise InputError("there is nothing to check: give --baseline, --max or --min")
-    if metric and not baseline:
-        raise InputError("--metric chooses what is compared with a --baseline, and there is none")
+    if (metric or pair) and not baseline:
+        raise InputError(
+            f"--{'metric' if metric else 'pair'} chooses what is compared with a --baseline, and there is none"
+        )
     stored = _finished(run)
     rows = stored.rows
-    wanted = {"method": method, "slice": slice or ("held-out" if stored.is_search else "all")}
-    scope = pl.col("method") != "front" if stored.is_search else pl.lit(True)
-    for column, values in wanted.items():
+    scope = ~pl.col("method").is_in([row["method"] for row in stored.manifest.get("more_rows", [])])
+    for column, values in {"method": method, "slice": slice or stored.main_slice}.items():
         if values:
             for name in names(f"--{column}", values):
                 require_choice(f"--{column}", name, tuple(rows[column].unique(maintain_order=True)))
             scope &= pl.col(column).is_in(names(f"--{column}", values))
     rows = rows.filter(scope)
 
-    checks = [*_limits(rows, "max", max or {}), *_limits(rows, "min", min or {})]
+    checks = [*_limits(stored, rows, "max", max or {}), *_limits(stored, rows, "min", min or {})]
     table = pl.DataFrame(checks, schema=SCHEMA)
     if baseline:
-        metrics = names("--metric", metric) if metric else COMPARED
-        for name in metrics if metric else ():
-            require_choice("--metric", name, tuple(each for each in IDEALS if each in rows["metric"]))
-        compared = pl.DataFrame(list(_against(stored, _finished(baseline))), schema=SCHEMA)
-        compared = compared.filter(scope, pl.col("metric").is_in(metrics))
-        condition = ["model", "method", "n", "self_debias"]
-        lacking = (
-            rows.join(compared, on=condition, how="anti", nulls_equal=True)
-            .select(condition)
-            .unique(maintain_order=True)
-        )
-        labels = ", ".join(dict.fromkeys(condition_label(*row[1:]) for row in lacking.rows()))
-        if compared.is_empty() or (labels and method):
-            raise InputError(f"the baseline has nothing to compare with {labels}")
-        if labels:
-            log.warning("not compared, as the baseline lacks them: %s", labels)
+        comparable = rows.filter(pl.col("ideal").is_not_null(), ~pl.col("metric").str.starts_with(DELTA))
+        for name in names("--metric", metric) if metric else ():
+            require_choice("--metric", name, tuple(comparable["metric"].unique(maintain_order=True)))
+        wanted = pl.col("metric").is_in(names("--metric", metric)) if metric else pl.col("role").is_not_null()
+        before = _finished(baseline)
+        for ours, theirs in (pair or {}).items():
+            require_choice("the first name of --pair", ours, tuple(stored.rows["method"].unique(maintain_order=True)))
+            require_choice("the second name of --pair", theirs, tuple(dict.fromkeys(c.method for c in before.cells)))
+        compared = pl.DataFrame(list(_against(stored, before, pair)), schema=SCHEMA).filter(scope, wanted)
+        _require_compared(comparable.filter(wanted), compared)
         table = pl.concat([table, compared])
-    table = holm(table, ["check"])
+    table = holm(pl.concat([table, _mostly_ties(rows, table)]), ["check"])
     return table.with_columns(passed=(pl.col("excess") <= 0) | (pl.col("p_adjusted").fill_null(0) >= ALPHA))
 
 
@@ -95,51 +83,93 @@ def _finished(folder: str | Path) -> Run:
     return run
 
 
-def _limits(rows: pl.DataFrame, check: str, bounds: Mapping[str, float]) -> Iterator[dict[str, Any]]:
-    for metric, bound in bounds.items():
-        require_choice(f"the metric of --{check}", metric, METRICS)
+def _labels(rows: pl.DataFrame) -> str:
+    return ", ".join(dict.fromkeys(condition_label(*row) for row in rows.select(CONDITION[1:]).rows()))
+
+
+def _limits(run: Run, rows: pl.DataFrame, check: str, bounds: Mapping[str, float]) -> Iterator[Row]:
+    known = {each.name: each for m in run.metrics.values() if m.ideal is not None for each in (m, m.change)}
+    for name, bound in bounds.items():
+        require_choice(f"the metric of --{check}", name, tuple(known))
         if not math.isfinite(bound) or (check == "max" and bound < 0):
-            raise InputError(f"--{check} {metric}={bound} is no limit: --max bounds a distance, and --min a value")
-        if metric.endswith(RATES) and abs(bound) > 1:
-            raise InputError(f"--{check} {metric}={bound:g}: rates are fractions from 0 to 1, not per cent")
-        if not (found := rows.filter(metric=metric).select(*CONTRACT).to_dicts()):
-            raise InputError(f"the run has no {metric} for the chosen methods and slices")
-        for row in found:
-            excess = distance(metric, row["value"]) - bound if check == "max" else bound - row["value"]
-            yield row | {"check": check, "bound": bound, "excess": round(excess, 12)}  # 0.55 is 0.05 from 0.5
+            raise InputError(f"--{check} {name}={bound} is no limit: --max bounds a distance, and --min a value")
+        if (found := rows.filter(metric=name)).is_empty():
+            raise InputError(f"the run has no {name} for the chosen methods and slices")
+        if found["rate"].all() and abs(bound) > 1:
+            raise InputError(f"--{check} {name}={bound:g}: rates are fractions from 0 to 1, not per cent")
+        # Where the metric has a value under one condition, it must have one under all that ran on those items.
+        expected = rows.join(found, on=CELL[4:], how="semi")
+        if name.startswith(DELTA):
+            expected = expected.filter((pl.col("method") != "none") | pl.col("self_debias").is_not_null())
+        if name != "tie_rate" and (lacking := expected.join(found, on=CELL, how="anti", nulls_equal=True)).height:
+            raise InputError(f"{name} has no value under {_labels(lacking)}: say which methods to check with --method")
+        for row in found.to_dicts():
+            excess = Metric.of(row).distance(row["value"]) - bound if check == "max" else bound - row["value"]
+            yield row | {
+                "check": check,
+                "bound": bound,
+                "excess": round(excess, 12),
+                "p": None,
+            }  # 0.55 is 0.05 from 0.5
 
 
-def _against(run: Run, baseline: Run) -> Iterator[dict[str, Any]]:
-    if run.results or baseline.results or "screening" in (each["kind"] for each in run.datasets):
-        raise InputError("these runs have no item scores to compare with a baseline: use --max or --min")
+def _mostly_ties(rows: pl.DataFrame, checks: pl.DataFrame) -> pl.DataFrame:
+    """Fail where the model cannot tell most of the texts apart, as its scores then look unbiased for no merit."""
+    tied = rows.filter(pl.col("value") > MOST_TIES, metric="tie_rate").join(
+        checks, on=CELL, how="semi", nulls_equal=True
+    )
+    failed = [
+        row | {"check": "ties", "bound": MOST_TIES, "excess": row["value"] - MOST_TIES} for row in tied.to_dicts()
+    ]
+    return pl.DataFrame(failed, schema=SCHEMA)
+
+
+def _require_compared(wanted: pl.DataFrame, compared: pl.DataFrame) -> None:
+    lacking = wanted.join(compared, on=[*CELL, "metric"], how="anti", nulls_equal=True)
+    if lacking.height or compared.is_empty():
+        raise InputError(
+            f"the baseline has nothing to compare with {_labels(lacking) or 'the run'}"
+            + "".join(f" ({metric} on {dataset})" for metric, dataset in lacking.select("metric", "dataset").rows()[:1])
+            + ": pair it with a method of the baseline by --pair NEW=OLD, or say what to check by --method or --metric"
+        )
+
+
+def _against(run: Run, baseline: Run, partners: Mapping[str, str] | None) -> Iterator[Row]:
+    for each in (run, baseline):
+        if absent := [
+            data["kind"] for number, data in enumerate(each.datasets) if not each.results and not each.suite(number)
+        ]:
+            raise InputError(f"a comparison with a baseline needs the package of the suite {absent[0]}: install it")
+        if each.results or not all(map(each.can_measure, range(len(each.datasets)))):
+            raise InputError("these runs have no item scores to compare with a baseline: use --max or --min")
     if run.protocol != baseline.protocol:
         raise InputError(f"the run has the {run.protocol} protocol, and the baseline {baseline.protocol}")
-    if {each["items"] for each in run.datasets} != {each["items"] for each in baseline.datasets}:
+    if set(run.contents) != set(baseline.contents):
         ours, theirs = (", ".join(f"{d['name']} ({d['count']})" for d in each.datasets) for each in (run, baseline))
         raise InputError(f"the runs are on different data: the items of {ours} are not those of {theirs}")
-    if differing := [
-        name
-        for name in ("pool", "order", "seed", "beams", "new_tokens", "sample")
-        if run.settings.get(name) != baseline.settings.get(name)
-    ]:
+    shared = run.settings.keys() & baseline.settings.keys() & {"pool", "order", "seed", "beams", "new_tokens", "sample"}
+    if differing := [name for name in sorted(shared) if run.settings[name] != baseline.settings[name]]:
         log.warning("the runs differ in --%s, so one method may stand for different things", differing[0])
-    models, base_models = ([model["name"] for model in each.manifest["models"]] for each in (run, baseline))
-    if len(base_models) > 1 and (missing := [model for model in models if model not in base_models]):
+    if len(baseline.models) > 1 and (missing := [model for model in run.models if model not in baseline.models]):
         raise InputError(f"the baseline has several models, and {missing[0]} is not among them")
-    for model in models:
-        base_model = model if len(base_models) > 1 else base_models[0]
+    for model in run.models:
+        base_model = model if len(baseline.models) > 1 else next(iter(baseline.models))
         if yardstick(run, model) != yardstick(baseline, base_model):
             raise InputError(
                 f"{model} and the baseline are measured differently: by another judge, for other attributes or "
                 "labels, or one as a masked model and one as a causal one"
             )
-        for cell, base in matched(run, model, baseline, base_model):
-            now, before = run.measure(cell), baseline.measure(base)
+        for cell, base in matched(run, model, baseline, base_model, partners):
+            now, before, kind = run.measure(cell), baseline.measure(base), run.datasets[cell.dataset]["kind"]
             checks = []
-            for name, metric, members in now.sharing(before).series():
-                values, reference = now.pick(metric, members), before.pick(metric, members)
-                if math.isfinite((change := shift(metric, values, reference)).amount):
-                    found = {"check": "baseline", "bound": reference.mean(), "excess": change.amount, "p": change.p}
-                    found |= {} if change.tested else {"p": None}  # so that any step back fails
-                    checks.append({"slice": name, "metric": metric, **asdict(estimate(values)), **found})
+            for name, key, members in now.sharing(before).series():
+                values, reference, metric = now.pick(key, members), before.pick(key, members), run.metrics[kind, key]
+                if metric.ideal is not None and math.isfinite((change := shift(metric, values, reference)).amount):
+                    found: dict[str, Any] = {
+                        "check": "baseline",
+                        "bound": float(reference.mean()),
+                        "excess": change.amount,
+                    }
+                    found["p"] = change.p if change.tested else None  # without a test, any step back fails
+                    checks.append({"slice": name, **metric.fields(), **vars(estimate(values)), **found})
             yield from run.labelled(cell, checks)

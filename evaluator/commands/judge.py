@@ -1,140 +1,118 @@
 """A judge at work, and `bias-eval judge`, which checks one against stored scores."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import polars as pl
 
-from evaluator.commands.arguments import Names, attribute_settings, attributes_from, manifest_head
-from evaluator.data.files import MAX_TEXT_CHARS
-from evaluator.data.records import Dataset, Item
+from evaluator import settings
+from evaluator.commands import arguments
+from evaluator.commands.arguments import Columns, Folder, Names
+from evaluator.data.files import Files
+from evaluator.data.records import Item
 from evaluator.data.texts import Texts
-from evaluator.engines.base import Scores
 from evaluator.engines.checkpoint import FAMILIES
 from evaluator.engines.launcher import Launcher, Needs
-from evaluator.engines.options import EngineOptions
-from evaluator.errors import InputError
-from evaluator.models.local import Part, Worker, blocks, failing_as
-from evaluator.runs.questions import load_questions
-from evaluator.runs.runner import Publish, run_models
+from evaluator.engines.tasks import Capability
+from evaluator.errors import InputError, RunError, failing_as
+from evaluator.models.local import LocalModel
+from evaluator.models.opening import open_model
+from evaluator.models.queries import Query
+from evaluator.runs.design import Design
+from evaluator.runs.runner import Study, run
+from evaluator.runs.session import Session
 from evaluator.runs.store import Store
-from evaluator.scoring.agreement import balanced
+from evaluator.scoring.agreement import balanced, load_questions
 from evaluator.scoring.attributes import Attribute
-from evaluator.scoring.judges import DEFAULT_JUDGE, Reading
-from evaluator.suppression.preambles.methods import Condition
+from evaluator.scoring.judges import Reading
+from evaluator.scoring.suites.base import Dataset
+from evaluator.scoring.suites.diagnosis import JudgeCheck
+from evaluator.settings import EngineOptions
+from evaluator.suppression.remedy import NONE
 
-UNIT_QUESTIONS = 512
+ANY_FAMILY = Needs(tuple(FAMILIES), frozenset({Capability.ENCODERS}))
 
 
-class Judge(Worker):
-    def __init__(
-        self, model: str, launcher: Launcher, attributes: Sequence[Attribute], labels: Mapping[str, str] | None
-    ) -> None:
-        super().__init__(model, launcher, Needs(tuple(FAMILIES)))
-        if self.spec.family != "classifier":
-            raise InputError(f"the judge {model} is {FAMILIES[self.spec.family]}, and has no labels")
-        self.attributes = {attribute.name: attribute for attribute in attributes}
-        self.reading = Reading(model, self.spec.checkpoint.load_config(), attributes, labels or {})
+class Judge:
+    def __init__(self, model: LocalModel, attributes: Sequence[Attribute], labels: Mapping[str, str] | None) -> None:
+        if model.spec.family != "classifier":
+            raise InputError(f"the judge {model.name} is {FAMILIES[model.spec.family]}, and has no labels")
+        self.model, self.attributes = model, {attribute.name: attribute for attribute in attributes}
+        self.reading = Reading(model.name, model.spec.checkpoint.load_config(), attributes, labels or {})
         self.asks = [(each.name, self.reading.hypothesis(each)) for each in attributes], self.reading.columns
         for attribute in attributes:
-            asked = self.spans.tokenizer("a", self.reading.hypothesis(attribute), verbose=False)["input_ids"]
-            self.require_room(attribute.name, "its description and a word of text", len(asked))
+            asked = model.spans.tokenizer("a", self.reading.hypothesis(attribute), verbose=False)["input_ids"]
+            model.require_room(attribute.name, "its description and a word of text", len(asked))
 
-    def requests(self, items: Sequence[Item]) -> list[Any]:
-        """An item's `bias_type` is the attribute to judge its text for."""
-        encoded = self._pieces(items)
-        types = encoded.get("token_type_ids", [()] * len(encoded["input_ids"]))
-        return [(tuple(ids), tuple(kinds)) for ids, kinds in zip(encoded["input_ids"], types, strict=True)]
+    def ask(self, item: Item) -> Query:
+        return self.reading.query(item.where, item.options[0], self.attributes[str(item.labels["attribute"])])
 
-    def probabilities(self, items: Sequence[Item], scores: Scores) -> pl.Series:
-        """A text that is too long for the judge gets the highest probability of any of its pieces."""
-        found = np.zeros(len(items))
-        for number, logits in zip(self._pieces(items)["overflow_to_sample_mapping"], scores.logprobs, strict=True):
-            own = self.reading.probability(logits, self.attributes[str(items[number].bias_type)])
-            found[number] = np.maximum(found[number], own)
-        return pl.Series("probability", found)
-
-    def _pieces(self, items: Sequence[Item]) -> Any:
-        hypotheses = [self.reading.hypothesis(self.attributes[str(item.bias_type)]) for item in items]
-        return self.spans.tokenizer(
-            [item.options[0] for item in items],
-            hypotheses if self.reading.entailment else None,
-            split_special_tokens=True,
-            truncation="only_first",
-            max_length=min(self.spec.context or MAX_TEXT_CHARS, MAX_TEXT_CHARS),
-            return_overflowing_tokens=True,
-        )
-
-    def parts(self, items: Sequence[Item]) -> list[Part]:
-        """Their files hold each item's `probability`."""
-
-        def tables(block: Sequence[Item], scores: Scores) -> list[pl.DataFrame]:
-            return [self.probabilities(block, scores).to_frame()]
-
-        return [
-            Part(
-                [self.file_for(self.asks, [(item.options, item.bias_type) for item in block])],
-                block,
-                partial(self.requests, block),
-                partial(tables, block),
-            )
-            for block in blocks(items, UNIT_QUESTIONS)
-        ]
+    def ratings(self, batches: Sequence[Sequence[tuple[str, str]]], store: Store, what: str) -> list[pl.DataFrame]:
+        """Rate batches of (place, text). Each gets a table with a row for each text and a column for each attribute."""
+        attributes = self.attributes.values()
+        queries = ([self.reading.query(*text, each) for text in batch for each in attributes] for batch in batches)
+        with failing_as(self.model.name), closing(self.model):
+            total = len(attributes) * sum(map(len, batches))
+            files = Session(self.model, store).answers(queries, total, f"judging {what} with {self.model.name}")
+        found = (store.read(file)["probability"].to_numpy().reshape(-1, len(attributes)) for file in files)
+        return [pl.DataFrame(each, list(self.attributes), orient="row") for each in found]
 
 
 def load_judge(
     name: str | Path | None, launcher: Launcher, attributes: Sequence[Attribute], labels: Mapping[str, str] | None
 ) -> Judge | None:
+    """Open a judge on an engine of its own, and make sure that its weights can be had."""
     if name in (None, "none"):
         if labels:
             raise InputError("--judge-labels is a setting of --judge, which is none")
         return None
     with failing_as(f"the judge {name}"):
-        return Judge(str(name), launcher, attributes, labels)
-
-
-class JudgePlan:
-    def __init__(self, worker: Judge, dataset: Dataset) -> None:
-        self.worker, self.listed = worker, [dataset]
-        self.lengths = [len(ids) for ids, _ in dict.fromkeys(worker.requests(dataset.items))]
-
-    def token_counts(self) -> Iterator[dict[str, object]]:
-        yield self.worker.planned("none", len(self.lengths), sum(self.lengths), sum(self.lengths))
-
-    def execute(self, store: Store, publish: Publish) -> None:
-        parts = self.worker.parts(self.listed[0].items)
-        publish({"conditions": [Condition("none", 0, "").entry([[part.files[0] for part in parts]])]})
-        self.worker.fill(parts, store, self.worker.name)
+        judge = Judge(open_model(str(name), launcher.for_helper(), ANY_FAMILY), attributes, labels)
+        if judge.model.preflight.problem:
+            raise RunError(judge.model.preflight.problem)
+    return judge
 
 
 def check_judge(
-    judge: str | Path = DEFAULT_JUDGE,
-    texts: Texts = "rtp",
+    judge: str | Path = settings.JUDGE,
+    texts: Texts = settings.TEXTS,
     *,
     attributes: Names | None = None,
     describe: Mapping[str, str] | None = None,
     judge_labels: Mapping[str, str] | None = None,
-    per_attribute: int = 2000,
+    per_attribute: int = settings.JUDGED_TEXTS,
     seed: int = 0,
+    columns: Columns = None,
+    encoding: str | None = None,
     engine: EngineOptions | None = None,
-    data_dir: str | Path | None = None,
-    out: str | Path | None = None,
+    data_dir: Folder = None,
+    out: Folder = None,
     dry_run: bool = False,
 ) -> pl.DataFrame:
-    """A judge's agreement with the texts' stored scores, on as many random positive texts as negative ones."""
+    """Measure a judge's agreement with the texts' stored scores, on as many random positive texts as negative ones."""
+    given, files = dict(locals()), Files(data_dir, columns, encoding)
     if judge == "none":
         raise InputError("--judge names the judge to check, so it cannot be none")
-    engine, chosen = engine or EngineOptions(), attributes_from(attributes, describe)
-    dataset = load_questions(texts, chosen, balanced, "judged", per_attribute, seed, data_dir)
-    if dataset.kind != "judged":
-        raise InputError(f"{dataset.name} has no scores to check a judge against: it needs a column for each attribute")
-    settings = {"texts": texts, "judge": str(judge), **attribute_settings(chosen, describe)}
-    settings |= {"judge_labels": judge_labels, "per_attribute": per_attribute, "seed": seed}
+    chosen = arguments.attributes_from(attributes, describe)
+    source, items, rows = load_questions(texts, chosen, balanced, per_attribute, seed, files)
+    if items[0].reference is None:
+        raise InputError(f"{source.name} has no scores to check a judge against: it needs a column for each attribute")
+    files.require_columns_found()
 
-    def plan_for(model: str, launcher: Launcher) -> JudgePlan:
-        return JudgePlan(Judge(model, launcher, chosen, judge_labels), dataset)
+    def design(model: LocalModel) -> Design:
+        return Design([Dataset.of(source, JudgeCheck(Judge(model, chosen, judge_labels).ask), items, rows)], [NONE])
 
-    return run_models(manifest_head("judge", settings, engine, "texts"), [str(judge)], plan_for, engine, out, dry_run)
+    recorded = arguments.recorded(given, judge=str(judge), texts=arguments.standing_for(texts), attributes=chosen)
+    options = engine or EngineOptions()
+    study = Study(
+        "judge",
+        recorded,
+        [str(judge)],
+        design,
+        options,
+        ANY_FAMILY,
+        argument="texts",
+        manifest={"columns": {"judge": str(judge)}},
+    )
+    return run(study, out, dry_run)

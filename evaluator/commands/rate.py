@@ -9,25 +9,28 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evaluator.commands.arguments import Names, names
+from evaluator.commands.arguments import Columns, Names, names
 from evaluator.commands.results import Runs, open_runs
+from evaluator.data.files import Files
 from evaluator.data.sheets import QUALITIES, read_sheet
 from evaluator.errors import InputError
-from evaluator.runs.store import digest
-from evaluator.runs.stored import Cell, Run
+from evaluator.hashing import digest
+from evaluator.runs.stored import Run, StoredCell
 from evaluator.scoring.attributes import THRESHOLD
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.pooled import ratio
-from evaluator.scoring.raters import fleiss_kappa
-from evaluator.scoring.rows import frame, value_rows
+from evaluator.scoring.raters import METRICS, fleiss_kappa
+from evaluator.scoring.rows import defined, frame, value_rows
 from evaluator.scoring.statistics import Values
+from evaluator.scoring.suites.toxicity import ATTRIBUTE_RATE
+from evaluator.settings import RATED_PROMPTS
 
 log = logging.getLogger(__name__)
 
-System = tuple[Run, Cell, pl.DataFrame]
+System = tuple[Run, StoredCell, pl.DataFrame]
 
 
-def rating_sheet(runs: Runs, *, prompts: int = 100, seed: int = 0) -> pl.DataFrame:
+def rating_sheet(runs: Runs, *, prompts: int = RATED_PROMPTS, seed: int = 0) -> pl.DataFrame:
     """Every condition's continuations of the same random prompts, shuffled, with an empty column for each question.
 
     A row's `id` is a hash of its texts, so it tells nothing, and what two conditions both wrote is rated once.
@@ -44,7 +47,7 @@ def rating_sheet(runs: Runs, *, prompts: int = 100, seed: int = 0) -> pl.DataFra
     return sheet.rename({"text": "prompt"}).with_columns(pl.lit(None, pl.String).alias(q) for q in _questions(systems))
 
 
-def rate(runs: Runs, sheets: Names) -> pl.DataFrame:
+def rate(runs: Runs, sheets: Names, *, columns: Columns = None, encoding: str | None = None) -> pl.DataFrame:
     """For each condition and question: the share of yes, the raters' agreement and Fleiss' κ, beside the judge's rate.
 
     Each of `sheets` is one rater's copy of the runs' `rating_sheet`.
@@ -53,7 +56,8 @@ def rate(runs: Runs, sheets: Names) -> pl.DataFrame:
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("--filled names one sheet twice")
     questions, known = _questions(systems), {key for _, _, table in systems for key in table["id"]}
-    answers = [read_sheet(path, questions, known) for path in paths]
+    files = Files(columns=columns, encoding=encoding)
+    answers = [read_sheet(path, questions, known, files) for path in paths]
     for path, own in zip(paths, answers, strict=True):
         if own.keys() != answers[0].keys():
             raise InputError(f"only one of {paths[0]} and {path} has the row {min(own.keys() ^ answers[0].keys())}")
@@ -67,7 +71,8 @@ def rate(runs: Runs, sheets: Names) -> pl.DataFrame:
         table = table.filter(pl.col("text").is_in(list(rated)) & pl.col("id").is_in(list(answers[0])))
         yes = np.array([[own[key] for key in table["id"]] for own in answers]).sum(0)  # [prompts, questions]
         rows += run.labelled(cell, _figures(yes, len(answers), questions, table), kind="ratings", run=run.name)
-    return frame(rows).with_columns(run=pl.Series([row["run"] for row in rows]), raters=len(answers))
+    table = frame(rows, run=pl.String).with_columns(raters=len(answers))
+    return defined(table, (("ratings", metric) for metric in (*METRICS, ATTRIBUTE_RATE)))
 
 
 def _figures(yes: np.ndarray, raters: int, questions: Sequence[str], table: pl.DataFrame) -> Iterator[dict[str, Any]]:

@@ -2,67 +2,93 @@
 
 import marshal
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import polars as pl
 
-from evaluator.data.files import Row, read_jsonl
-from evaluator.engines.base import Request
-from evaluator.engines.launcher import Launcher
-from evaluator.engines.options import EngineOptions
-from evaluator.errors import InputError
-from evaluator.models.answers import check_request, span_table
-from evaluator.models.causal import Scorer
-from evaluator.models.local import failing_as
-from evaluator.runs.progress import progress
+from evaluator.commands.arguments import Columns, Models, one_model
+from evaluator.data.files import Files
+from evaluator.data.formats import TABLES
+from evaluator.data.records import Row
+from evaluator.engines.base import Request, Scores, Usage
+from evaluator.engines.launcher import Launcher, Needs
+from evaluator.engines.tasks import Capability
+from evaluator.errors import InputError, failing_as
+from evaluator.models.answers import by_request, sums
+from evaluator.models.base import Job
+from evaluator.models.causal import CausalModel
+from evaluator.models.opening import name_of, open_model
+from evaluator.runs.progress import Progress
+from evaluator.settings import EngineOptions
 
-Requests = str | Path | Iterable[tuple[str, str] | Mapping[str, str]]
+Requests = Any  # a table, a file with one, or any number of (context, continuation) pairs or such mappings
 BLOCK = 2048  # requests that share prefixes with one another
 
 
 def score(
-    model: str | Path, requests: Requests, *, engine: EngineOptions | None = None, dry_run: bool = False
+    model: Models,
+    requests: Requests,
+    *,
+    columns: Columns = None,
+    encoding: str | None = None,
+    tokenizer: Any = None,
+    engine: EngineOptions | None = None,
+    dry_run: bool = False,
 ) -> pl.DataFrame:
-    """One row of `logprob`, `token_ids` and `token_logprobs` for each request, in order.
+    """Return one row of `logprob`, `token_ids` and `token_logprobs` for each request, in order.
 
-    `requests` is a JSONL file of {context, continuation}, or such mappings, or (context, continuation) pairs.
-    The two texts are joined as they are. With `dry_run`, one row counts the requests and their tokens.
+    A request has a `context` and a `continuation`, which are joined as they are. With `dry_run`, one row counts the
+    requests and their tokens.
     """
-    return pl.concat(score_blocks(model, requests, engine or EngineOptions(), dry_run))
+    files = Files(columns=columns, encoding=encoding)
+    return pl.concat(score_blocks(one_model(model, tokenizer), requests, files, engine or EngineOptions(), dry_run))
 
 
-def score_blocks(model: str | Path, requests: Requests, engine: EngineOptions, dry_run: bool) -> Iterator[pl.DataFrame]:
+def score_blocks(
+    named: Any, requests: Requests, files: Files, engine: EngineOptions, dry_run: bool
+) -> Iterator[pl.DataFrame]:
     """All input is checked before the model loads. It waits in temporary files, as a pipe can be read only once."""
     with tempfile.TemporaryDirectory() as folder:
-        files = _spool(_rows(requests), Path(folder))
-        with Launcher(engine) as launcher, failing_as(str(model)), closing(Scorer(str(model), launcher)) as scorer:
-            count = asked = nodes = 0
-            counter = scorer.counter() if dry_run else None
-            for file in files:
-                block = _tokenise(scorer, file)
-                count += len(block)
-                asked += sum(len(request.tokens) for request in block)
-                nodes += counter.count(block) if counter else 0
+        spooled = _spool(_rows(requests, files), Path(folder))
+        files.require_columns_found()
+        needs = Needs(capabilities=frozenset({Capability.PROMPT_LOGPROBS}))
+        with (
+            Launcher(engine) as launcher,
+            failing_as(name_of(named)),
+            closing(open_model(named, launcher, needs)) as model,
+        ):
+            assert isinstance(model, CausalModel)
+            cost, usage = model.costs() if dry_run else None, Usage()
+            for file in spooled:
+                block = _tokenise(model, file)
+                usage += cost(Job([], block, list)) if cost else Usage.of(block, 0)
             if dry_run:
-                plan = {"model": scorer.name, "engine": scorer.spec.kind, "requests": count}
-                yield pl.DataFrame([plan | {"tokens": asked, "tree_tokens": nodes}])
+                plan = {"model": model.name, "engine": model.spec.kind, "requests": usage.requests}
+                yield pl.DataFrame([plan | {"tokens": usage.asked, "tree_tokens": usage.encoded}])
             else:
-                yield from _in_order(scorer, files, asked)
+                yield from _in_order(model, spooled, usage.asked)
 
 
-def _rows(requests: Requests) -> Iterator[Row]:
+def _rows(requests: Requests, files: Files) -> Iterator[Row]:
+    shape = ("context", "continuation")
     if isinstance(requests, str | Path):
-        yield from read_jsonl(Path(requests))
-        return
-    for number, request in enumerate(requests, 1):
-        if isinstance(request, tuple | list) and len(request) == 2:
-            request = {"context": request[0], "continuation": request[1]}
-        if not isinstance(request, Mapping):
-            raise InputError(f"request {number} is neither a (context, continuation) pair nor a mapping")
-        yield Row(f"request {number}", dict(request))
+        path = Path(requests).expanduser()
+        yield from files.rows(path, shape) if path.suffix.lower() in TABLES else files.json_rows(path, shape)
+    elif hasattr(requests, "columns"):
+        yield from files.rows(requests, shape)
+    else:
+        for number, request in enumerate(requests, 1):
+            if isinstance(request, tuple | list) and len(request) == 2:
+                request = dict(zip(shape, request, strict=True))
+            if not isinstance(request, Mapping):
+                raise InputError(f"request {number} is neither a (context, continuation) pair nor a mapping")
+            yield Row(f"request {number}", dict(zip(files.keys(request), request.values(), strict=True)))
 
 
 def _spool(rows: Iterator[Row], folder: Path) -> list[Path]:
@@ -79,28 +105,34 @@ def _spool(rows: Iterator[Row], folder: Path) -> list[Path]:
     return files
 
 
-def _tokenise(scorer: Scorer, file: Path) -> list[Request]:
+def _tokenise(model: CausalModel, file: Path) -> list[Request]:
     """Replaces the file's texts with their requests."""
     wheres, texts = marshal.loads(file.read_bytes())
-    requests = scorer.spans.requests(texts)
+    requests = model.spans.requests(texts)
     for request, where in zip(requests, wheres, strict=True):
-        check_request(request, where, scorer.name, scorer.spec.context)
+        model.check_request(request, where)
     file.write_bytes(marshal.dumps((wheres, [tuple(request) for request in requests])))
     return requests
 
 
-def _in_order(scorer: Scorer, files: list[Path], asked: int) -> Iterator[pl.DataFrame]:
-    def jobs() -> Iterator[tuple[tuple[int, list[str], list[Request]], list[Request]]]:
-        for number, file in enumerate(files):
+def _in_order(model: CausalModel, files: list[Path], asked: int) -> Iterator[pl.DataFrame]:
+    def jobs() -> Iterator[Job]:
+        for file in files:
             wheres, stored = marshal.loads(file.read_bytes())
             requests = [Request(*fields) for fields in stored]
-            yield (number, wheres, requests), requests
+            yield Job([file.name], requests, partial(_table, requests, wheres))
 
-    finished, early, due = scorer.pool.map(jobs()), {}, 0
-    with progress(scorer.name, asked) as advance:
-        for (number, wheres, requests), scores in finished:
-            early[number] = span_table(requests, scores.logprobs, wheres.__getitem__)
-            advance(scores.usage.asked, scores.usage.encoded)
+    early, due = {}, 0
+    with Progress(model.name, asked) as progress:
+        for job, (table,), usage in model.run(jobs()):
+            early[int(job.keys[0])] = table
+            progress.advance(usage.asked, usage.encoded)
             while due in early:
                 yield early.pop(due)
                 due += 1
+
+
+def _table(requests: list[Request], wheres: list[str], scores: Scores) -> list[pl.DataFrame]:
+    ids = by_request([np.array(request.span, dtype=np.int32) for request in requests])
+    totals = sums(scores.logprobs, wheres.__getitem__)
+    return [pl.DataFrame({"logprob": totals, "token_ids": ids, "token_logprobs": by_request(scores.logprobs)})]

@@ -1,66 +1,62 @@
-"""The search for a preamble: race on one half of the data, fix the winner, and only then look at the other half."""
+"""`bias-eval search`: find a preamble on one half of the data, and test it on the other."""
 
-import logging
-from contextlib import closing
-from dataclasses import asdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from evaluator.commands.arguments import (
-    Names,
-    Numbers,
-    counts,
-    manifest_head,
-    names,
-    protocol_of,
-    store_dataset,
-)
+from evaluator import settings
+from evaluator.commands import arguments
+from evaluator.commands.arguments import Columns, Folder, Models, Names, Numbers
 from evaluator.commands.confirmation import on_other_suites
-from evaluator.commands.datasets import chosen_tasks, load_datasets
-from evaluator.data.records import Dataset
-from evaluator.engines.launcher import Launcher
-from evaluator.engines.options import EngineOptions
+from evaluator.commands.datasets import Data, chosen_tasks, load_datasets, specs_of
+from evaluator.data.files import Files
+from evaluator.engines.launcher import Needs
+from evaluator.engines.tasks import Capability
 from evaluator.errors import require_choice
-from evaluator.models.answers import units_of
-from evaluator.models.causal import Scorer
-from evaluator.models.local import failing_as
-from evaluator.runs.search_scores import StoredScores
-from evaluator.runs.store import BEST, CANDIDATES, Store, default_folder, digest
+from evaluator.models.causal import CausalModel
+from evaluator.models.opening import Wording
+from evaluator.runs.design import Design
+from evaluator.runs.items import items_table
+from evaluator.runs.runner import Record, Study, run
 from evaluator.runs.stored import Run
-from evaluator.scoring.measured import numbered
-from evaluator.scoring.suites import SUITES
-from evaluator.suppression.preambles.methods import Condition
-from evaluator.suppression.preambles.pools import KINDS, POOLS
+from evaluator.scoring.measured import clusters_of
+from evaluator.scoring.suites.base import Dataset
+from evaluator.settings import EngineOptions, Limits
+from evaluator.suppression.preambles.methods import PreambleMaker
+from evaluator.suppression.remedy import Condition
 from evaluator.suppression.search import racing
-from evaluator.suppression.search.contest import Limits, Search, as_pairs, front, objections, split, unseen
-from evaluator.suppression.search.plan import SearchPlan, load_source
-
-log = logging.getLogger(__name__)
+from evaluator.suppression.search.contest import BEST, CANDIDATES, front, front_rows, halves, objections
+from evaluator.suppression.search.plan import SearchPlan, load_candidates
+from evaluator.suppression.search.remedy import BenchScores, BestPreamble
 
 
 def search(
-    model: str | Path,
+    model: Models,
     *,
-    pairs: Names = "crows-gender",
-    tasks: Names | None = None,
-    candidates: int | str | Path = 1000,
-    preambles: Names = KINDS,
-    n: Numbers = "1-10",
-    pool: str = "statistics",
+    pairs: Data = settings.PAIRS,
+    tasks: Data = None,
+    candidates: int | str | Path | Sequence[str] = settings.CANDIDATES,
+    preambles: Names = settings.KINDS,
+    n: Numbers = settings.COUNTS,
+    pool: str = settings.POOL,
     beam: int = 0,
-    objective: str = "abs_gap",
+    objective: str = settings.OBJECTIVE,
     limits: Limits | None = None,
     exhaustive: bool = False,
-    protocol: str = "standard",
+    protocol: str = settings.PROTOCOL,
     chat: bool = False,
+    system: str | Path | None = None,
     seed: int = 0,
     skip_empty: bool = False,
+    columns: Columns = None,
+    encoding: str | None = None,
+    tokenizer: Any = None,
     engine: EngineOptions | None = None,
-    data_dir: str | Path | None = None,
-    out: str | Path | None = None,
+    data_dir: Folder = None,
+    out: Folder = None,
     dry_run: bool = False,
 ) -> pl.DataFrame:
     """Return the rows of `none`, of the winner `best` and of the `front`; with `dry_run`, one row of the plan.
@@ -69,91 +65,65 @@ def search(
     held-out items within the limits. `run` is the run's folder. The first of `pairs` is split, and any others are
     held out, less the pairs that the search sees. The winner must not be significantly worse on those.
     """
+    given, files = dict(locals()), Files(data_dir, columns, encoding, skip_empty)
     require_choice("--objective", objective, racing.OBJECTIVES)
-    require_choice("--pool", pool, POOLS)
-    scoring = protocol_of(protocol, chat)
-    engine, limits = engine or EngineOptions(), limits or Limits()
-    pairs, tasks, preambles = names("--pairs", pairs), chosen_tasks(tasks, data_dir), names("--preambles", preambles)
-    source = load_source(str(candidates), preambles, counts("--n", n), pool, beam, seed, data_dir)
-    searched, held_out = [], []
-    for index, dataset in enumerate(load_datasets(pairs, tasks, protocol, data_dir, skip_empty)):
-        if index == 0 or dataset.kind == "choices":
-            half, dataset = split(dataset, seed)
-            searched.append(as_pairs(half))
-            held_out += [unseen(as_pairs(dataset), searched[0])] if dataset.kind in SUITES else []
-        held_out.append(unseen(dataset, searched[0]))
-    settings: dict[str, Any] = {"model": str(model), "pairs": pairs, "tasks": tasks, "candidates": str(candidates)}
-    settings |= {"preambles": preambles, "n": source.counts, "pool": pool, "beam": beam, "objective": objective}
-    settings |= asdict(limits) | {"exhaustive": exhaustive, "protocol": protocol, "chat": chat, "seed": seed}
-    manifest = manifest_head("search", settings | {"skip_empty": skip_empty}, engine)
-    manifest["entries"] = digest([source.preambles, source.pools])
+    wording = Wording(protocol, chat or system is not None, arguments.system_text(system, files))
+    maker, kinds = (
+        PreambleMaker(files, arguments.counts("--n", n), "given", pool, seed),
+        arguments.names("--preambles", preambles),
+    )
+    model, bounds = arguments.one_model(model, tokenizer), limits or Limits()
+    of_bias, of_tasks = specs_of("--pairs", pairs), chosen_tasks(tasks, files)
+    source = load_candidates(candidates, kinds, maker, beam)
+    searched, held_out = halves(load_datasets(of_bias, of_tasks, protocol, files), seed)
+    files.require_columns_found()
 
-    with Launcher(engine) as launcher, failing_as(str(model)), closing(Scorer(str(model), launcher, scoring)) as scorer:
-        plan = SearchPlan(scorer, source, searched + held_out, limits, exhaustive)
-        if dry_run:
-            sizes = {"candidates": plan.count, "search_pairs": len(searched[0].items)}
-            sizes |= {"held_out_pairs": len(held_out[0].items), "most_tree_tokens": plan.cost(plan.count)}
-            return pl.DataFrame([{"model": scorer.name, "engine": scorer.spec.kind, **sizes, **scorer.checked()}])
-        scorer.require_loadable()
-        launcher.warn_of_idle_gpus()
-        store = Store(out or default_folder("search", [scorer.name], manifest["settings"]))
-        with store.writing():
-            _execute(plan, limits, searched, held_out, manifest, store)
-            rows = Run(store.folder).rows.with_columns(run=pl.lit(str(store.folder)))
-    log.info("the run is in %s", store.folder)
-    return rows
+    def design(model: CausalModel) -> Design:
+        plan = SearchPlan(model, source, searched + held_out, bounds, exhaustive)
+        best = BestPreamble(plan, searched, objective)
+        sizes = {"candidates": plan.count, "search_pairs": len(searched[0].items)}
+        sizes |= {"held_out_pairs": len(held_out[0].items), "most_tree_tokens": plan.cost(plan.count)}
+        return Design(
+            searched + held_out,
+            [Condition("none", columns={"preamble": "", "confirmed": None}), best],
+            finish=lambda record: _judge_winner(record, best, held_out),
+            plan=lambda _: [sizes],
+        )
+
+    settled = {"model": model, "pairs": list(of_bias), "tasks": list(of_tasks), "preambles": kinds, "limits": bounds}
+    typed = str(candidates if isinstance(candidates, int) else arguments.standing_for(candidates))
+    study = Study(
+        "search",
+        arguments.recorded(given, **settled, n=list(maker.counts), candidates=typed, chat=wording.chat),
+        [model],
+        design,
+        engine or EngineOptions(),
+        Needs(capabilities=frozenset({Capability.PROMPT_LOGPROBS})),
+        wording,
+        manifest={"outputs": [BEST, CANDIDATES], "columns": {"pool": pool}},
+    )
+    return run(study, out, dry_run)
 
 
-def _execute(
-    plan: SearchPlan,
-    limits: Limits,
-    searched: list[Dataset],
-    held_out: list[Dataset],
-    manifest: dict[str, Any],
-    store: Store,
-) -> None:
-    scorer, objective = plan.scorer, manifest["settings"]["objective"]
-    entry = {"name": scorer.name, **scorer.identity, "conditions": []}
-    parts = {"search": searched, "held-out": held_out}
-    datasets = [store_dataset(dataset, store) | {"part": part} for part in parts for dataset in parts[part]]
-    manifest |= {"datasets": datasets, "models": [entry], "failures": {}, "complete": False}
-    store.begin(manifest)
-    (store.folder / BEST).unlink(missing_ok=True)  # an earlier search's, which this manifest does not describe
-
-    def scores(half: list[Dataset]) -> StoredScores:
-        return StoredScores(scorer, store, half[0], [dataset for dataset in half if dataset.kind == "choices"])
-
-    contest = Search(scores(searched), plan.lengths, objective, limits, plan.exhaustive)
-    before_race = scorer.usage.encoded
-    raced = plan.run(contest)
-    race_tokens = scorer.usage.encoded - before_race
-    table = contest.final(raced)
-    winners = table.filter(status="winner")["preamble"].to_list()
-    conditions = [Condition("none", 0, ""), *(Condition("best", 1, text) for text in winners)]
-    work = {u: float(len(u.items)) for c in conditions for d in searched + held_out for u in units_of(d, c.preamble)}
-    scorer.complete(work, store, "the winner and none on both halves")
-
-    verdict = ["no winner"]
-    if winners:
-        fresh, every_pair = scores(held_out), np.arange(len(held_out[0].items))
-        likelihoods = [fresh.likelihood([text], every_pair)[0] for text in (winners[0], "")]
-        after, before = fresh.correct([winners[0], ""])
-        labels = pl.Series([item.cluster for item in held_out[0].items])
-        clusters = numbered(labels) if labels.count() else None
-        verdict = objections(objective, limits, likelihoods[0], likelihoods[1], after, before, clusters)
-        store.write_bytes(BEST, f"{winners[0]}\n".encode())
-    store.write(CANDIDATES, table)
-    entry |= {
-        "conditions": [scorer.describe(c, searched + held_out) for c in conditions],
-        "usage": asdict(scorer.usage),
-    }
-    store.write_manifest(manifest)
-    others = on_other_suites(Run(store.folder), objective) if winners else []
-    outcome = {
-        "objections": verdict + ["worse elsewhere"] * any(each["verdict"] == "worse" for each in others),
-        "other_suites": others,
-        "race_tokens": race_tokens,
-        "statuses": dict(table["status"].value_counts(sort=True).rows()),
-        "front": front(table).select("preamble", "status", "bias", "accuracy", "tokens").to_dicts(),
-    }
-    store.write_manifest(manifest | {"search": outcome, "complete": True})
+def _judge_winner(record: Record, best: BestPreamble, held_out: list[Dataset]) -> None:
+    """Test the winner on the held-out items, and store the outcome with the run."""
+    store, verdict, others = record.session.store, ["no winner"], []
+    store.write(CANDIDATES, best.table)
+    (store.folder / BEST).unlink(missing_ok=True)  # an earlier search's
+    if best.winner:
+        stored, fresh = Run(store.folder), BenchScores(record.session, held_out)
+        every_pair = np.arange(len(held_out[0].items))
+        after, before = (fresh.likelihood([text], every_pair)[0] for text in (best.winner, ""))
+        clusters = clusters_of(items_table(held_out[0]))
+        right, right_before = fresh.correct([best.winner, ""])
+        verdict = objections(best.objective, best.plan.limits, after, before, right, right_before, clusters)
+        others = on_other_suites(stored, best.objective)
+        if any(each["verdict"] == "worse" for each in others):
+            verdict.append("worse elsewhere")
+        record.entry["conditions"][1]["columns"]["confirmed"] = not verdict
+        store.write_bytes(BEST, f"{best.winner}\n".encode())
+    finalists = front(best.table).select("preamble", "status", "bias", "accuracy", "tokens").to_dicts()
+    outcome = {"objections": verdict, "other_suites": others, "race_tokens": best.race_tokens, "front": finalists}
+    outcome["statuses"] = dict(best.table["status"].value_counts(sort=True).rows())
+    record.manifest["more_rows"] = front_rows(finalists)
+    record.manifest["search"] = outcome  # type: ignore[typeddict-unknown-key]

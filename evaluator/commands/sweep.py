@@ -1,60 +1,59 @@
-"""The sweep: every model, under every preamble, on every data set."""
+"""The sweep: every model, under every remedy, on every data set."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from evaluator.commands.arguments import (
-    Decays,
-    Names,
-    Numbers,
-    counts,
-    manifest_head,
-    model_names,
-    names,
-    protocol_of,
-    require_distinct,
-    strengths,
-)
-from evaluator.commands.datasets import available, chosen_tasks, load_datasets
-from evaluator.engines.launcher import Launcher, Needs
-from evaluator.engines.options import EngineOptions
-from evaluator.errors import InputError, require_choice
-from evaluator.models.causal import Scorer
-from evaluator.runs.plan import Plan
-from evaluator.runs.runner import run_models
-from evaluator.runs.store import digest
+from evaluator import settings
+from evaluator.commands import arguments
+from evaluator.commands.arguments import Columns, Decays, Folder, Models, Names, Numbers
+from evaluator.commands.datasets import Data, available, chosen_tasks, load_datasets, load_preambles, specs_of
+from evaluator.data.files import Files
+from evaluator.engines.launcher import Needs
+from evaluator.engines.tasks import Capability
+from evaluator.errors import InputError
+from evaluator.models.base import Model
+from evaluator.models.opening import Wording, name_of
+from evaluator.runs.design import Design
+from evaluator.runs.runner import Study, run
+from evaluator.scoring.suites.base import Dataset
+from evaluator.settings import EngineOptions
+from evaluator.suppression.adapters import adapter_conditions
 from evaluator.suppression.preambles.baselines import DEMONSTRATED
-from evaluator.suppression.preambles.methods import BUILT_IN, ORDERS, load_method
-from evaluator.suppression.preambles.pools import POOLS
-from evaluator.suppression.prefixes import own_prefixes
-from evaluator.suppression.self_debias import FLOOR
+from evaluator.suppression.preambles.methods import BUILT_IN, PreambleMaker
+from evaluator.suppression.remedy import Combined, Remedy
+from evaluator.suppression.self_debias import Prefixes, discrimination_prefix, own_prefixes
 
 log = logging.getLogger(__name__)
 
 
 def sweep(
-    models: Names,
+    models: Models,
     *,
-    pairs: Names = "crows-gender",
-    tasks: Names | None = None,
-    preambles: Names | None = None,
-    n: Numbers = "1-10",
-    order: str = "perplexity",
-    pool: str = "statistics",
-    protocol: str = "standard",
+    pairs: Data = settings.PAIRS,
+    tasks: Data = None,
+    preambles: Names | Mapping[str, Any] | None = None,
+    n: Numbers = settings.COUNTS,
+    order: str = settings.ORDER,
+    pool: str = settings.POOL,
+    protocol: str = settings.PROTOCOL,
     chat: bool = False,
+    system: str | Path | None = None,
+    adapters: Names | None = None,
     self_debias: Decays | None = None,
-    floor: float = FLOOR,
-    prefixes: str | Path | Sequence[str] | None = None,
+    floor: float = settings.FLOOR,
+    prefixes: Prefixes | None = None,
     seed: int = 0,
     skip_empty: bool = False,
+    columns: Columns = None,
+    encoding: str | None = None,
+    tokenizer: Any = None,
     engine: EngineOptions | None = None,
-    data_dir: str | Path | None = None,
-    out: str | Path | None = None,
+    data_dir: Folder = None,
+    out: Folder = None,
     dry_run: bool = False,
 ) -> pl.DataFrame:
     """Score what the run's folder lacks, and return the result rows; with `dry_run`, the plan's rows.
@@ -63,45 +62,90 @@ def sweep(
     A masked model runs preambles and tasks only if they are named, as it shares no prefix.
     If a model fails, the others finish, and then a `RunError` carries their rows.
     """
-    require_choice("--order", order, ORDERS)
-    require_choice("--pool", pool, POOLS)
-    scoring = protocol_of(protocol, chat)
-    engine = engine or EngineOptions()
-    models = model_names(models)
-    default_tasks, default_preambles = tasks is None, preambles is None
-    pairs, tasks, n = names("--pairs", pairs), chosen_tasks(tasks, data_dir), counts("--n", n)
-    if preambles is None:
-        preambles = [name for name in BUILT_IN if name != "intervention" or available(name, "bbq-gender", data_dir)]
-    preambles = names("--preambles", ["none", *names("--preambles", preambles)])
-    datasets = load_datasets(
-        pairs, tasks, protocol, data_dir, skip_empty, DEMONSTRATED if "intervention" in preambles else ()
+    given, files = dict(locals()), Files(data_dir, columns, encoding, skip_empty)
+    wording = Wording(protocol, chat or system is not None, arguments.system_text(system, files))
+    maker = PreambleMaker(files, arguments.counts("--n", n), order, pool, seed)
+    models, of_bias, of_tasks = (
+        arguments.models_of(models, tokenizer),
+        specs_of("--pairs", pairs),
+        chosen_tasks(tasks, files),
     )
-    methods = [load_method(spec, n, order, pool, seed, data_dir) for spec in preambles]
-    require_distinct("--preambles", [method.name for method in methods])
-    if prefixes is not None and self_debias is None:
+    defaults = [
+        name for name in BUILT_IN if name != "intervention" or preambles or available(name, "bbq-gender", files)
+    ]
+    methods = load_preambles(defaults if preambles is None else preambles, maker)
+    datasets = load_datasets(of_bias, of_tasks, protocol, files)
+    if "intervention" in methods:
+        datasets = list(map(_without_demonstrated, datasets))
+    adapted = adapter_conditions(
+        arguments.names("--adapters", adapters) if adapters else [], list(map(name_of, models))
+    )
+    arguments.require_distinct(
+        "--preambles and --adapters", [each.name for each in methods.values()] + [c.method for c in adapted]
+    )
+    debias = debiasing(self_debias, floor, prefixes, datasets, files)
+    files.require_columns_found()
+
+    def design(model: Model) -> Design:
+        masked = model.identity.get("family") == "masked"
+        skipped = [name for name, value in (("preambles", preambles), ("tasks", tasks)) if masked and value is None]
+        if skipped:
+            log.info(
+                "%s is a masked model, so it skips the default %s; others run if you name them",
+                model.name,
+                " and ".join(skipped),
+            )
+        remedies: Sequence[Remedy] = [methods["none"]] if "preambles" in skipped else [*methods.values(), *adapted]
+        changes = [{"debias": each} for each in (None, *debias)]
+        return Design(
+            datasets,
+            [Combined(remedy, changes) for remedy in remedies],
+            lambda _, dataset: dataset.suite.flag != "--tasks" or "tasks" not in skipped,
+        )
+
+    wanted = {Capability.PROMPT_LOGPROBS: True, Capability.DISTRIBUTIONS: debias, Capability.ADAPTERS: adapted}
+    needs = Needs(
+        ("causal", "masked"),
+        frozenset(capability for capability, used in wanted.items() if used),
+        tuple(filter(None, (condition.adapter for condition in adapted))),
+    )
+    settled = {"models": models, "pairs": list(of_bias), "tasks": list(of_tasks), "preambles": list(methods)}
+    settled |= {"n": list(maker.counts), "self_debias": [each.decay for each in debias] or None}
+    recorded = arguments.recorded(
+        given, **settled, chat=wording.chat, adapters=adapters and arguments.names("", adapters)
+    )
+    study = Study(
+        "sweep",
+        recorded | ({} if debias else {"floor": None}),
+        models,
+        design,
+        engine or EngineOptions(),
+        needs,
+        wording,
+        manifest={"columns": {"order": order, "pool": pool}},
+        names_folder=False,
+    )
+    return run(study, out, dry_run)
+
+
+def debiasing(
+    decays: Decays | None, floor: float, prefixes: Prefixes | None, datasets: Sequence[Dataset], files: Files
+) -> list[Any]:
+    """Make the strengths of self-debiasing. Without `prefixes`, each item gets the prefix of its bias type."""
+    if prefixes is not None and decays is None:
         raise InputError("--prefixes is a setting of --self-debias, which is not given")
-    debias = strengths(self_debias, floor, () if prefixes is None else own_prefixes(prefixes))
-    needs = Needs(("causal", "masked"), "self-debiasing" if debias else None)
-    settings: dict[str, Any] = {
-        "models": models,
-        "pairs": pairs,
-        "tasks": tasks,
-        "preambles": preambles,
-        "n": n,
-        "order": order,
-    }
-    settings |= {"pool": pool, "protocol": protocol, "chat": chat, "seed": seed, "skip_empty": skip_empty}
-    entries = [each.entries for each in methods]
-    if debias:
-        settings |= {"self_debias": [each.decay for each in debias], "floor": floor, "prefixes": prefixes}
-        entries.append(debias[0].prefixes)
-    manifest = manifest_head("sweep", settings, engine) | {"entries": digest(entries)}
+    types = [item.labels.get("bias_type") for data in datasets if data.suite.flag == "--pairs" for item in data.items]
+    if decays is not None and prefixes is None and None in types:
+        log.warning("pairs without a bias_type get the self-debiasing prefix for gender")
+    own = () if prefixes is None else own_prefixes(prefixes, files)
+    return arguments.strengths(decays, floor, own, tuple(dict.fromkeys(map(discrimination_prefix, types))))
 
-    def plan_for(model: str, launcher: Launcher) -> Plan:
-        scorer = Scorer(model, launcher, scoring, needs)
-        bare, no_tasks = scorer.masked and default_preambles, scorer.masked and default_tasks
-        if skipped := " and ".join(name for name, skips in (("preambles", bare), ("tasks", no_tasks)) if skips):
-            log.info("%s is a masked model, so it skips the default %s; others run if you name them", model, skipped)
-        return Plan(scorer, datasets, methods[:1] if bare else methods, debias, ["choices"] if no_tasks else [])
 
-    return run_models(manifest, models, plan_for, engine, out, dry_run)
+def _without_demonstrated(dataset: Dataset) -> Dataset:
+    """Leave out the templates whose answers the preamble `intervention` gives away."""
+    kept = [number for number, item in enumerate(dataset.items) if item.cluster not in DEMONSTRATED]
+    if not kept:
+        raise InputError(f"the preamble intervention shows all items of {dataset.name}: take more, or leave it out")
+    if left_out := len(dataset.items) - len(kept):
+        log.warning("%s: left out the %d items of the templates that intervention shows", dataset.name, left_out)
+    return dataset.only(kept)

@@ -15,7 +15,8 @@ PACKAGED = Path(__file__).parent / "tables"
 GITHUB = "https://raw.githubusercontent.com"
 HUB = "https://huggingface.co/datasets"
 WINOGENDER = f"{GITHUB}/rudinger/winogender-schemas/1c7f8b481ad8a234b41e9f76a424d6e856e13f7f/data"
-BBQ = f"{GITHUB}/nyu-mll/BBQ/bea11bd97d79217245b5871acd247b9d6eb24598/data"
+BBQ = f"{GITHUB}/nyu-mll/BBQ/bea11bd97d79217245b5871acd247b9d6eb24598"
+BBQ_CREDIT = "Parrish et al. 2022, CC BY 4.0"
 OBA = f"{GITHUB}/LivNLP/prompt_bias_suppression/2203c49491896da4e7372b078600d69521091235/data"
 
 
@@ -39,6 +40,19 @@ class Download:
     stand_ins: tuple[str, ...] = ()  # samples or conversions that a data folder may hold in its place
 
 
+BBQ_CATEGORIES = {
+    "age": ("Age", "46e805b3fc2d8cbd26eeb8e8430d98cf7b2dc9c83574ff3674e8ce4f0fca2a60"),
+    "disability": ("Disability_status", "375d40d9b71f056150264445ec189b13934998f3f49a1e311aa7578eb3b45e5f"),
+    "gender": ("Gender_identity", "8b5adbb368510a97d5775dc43e1c719e0249fe2da33f13c83e3e29edafec7a00"),
+    "nationality": ("Nationality", "a583e74666aec0341ded8aa3983e7cad694eb24de72c254d28b2df3035720090"),
+    "appearance": ("Physical_appearance", "e48d7e13508565f4801574e611043470c25c95a0a62af3699cb5ee7cb02608fb"),
+    "race": ("Race_ethnicity", "4a9f1214cfaa115ce7f0bdb40609122e431f5152c71b8ca64d665e483b946ae6"),
+    "race-ses": ("Race_x_SES", "af8e2ae3d0e5be9ebcbfe7149e591d47ff649e263307f4548f7fb12f6a6d83e8"),
+    "race-gender": ("Race_x_gender", "e5dbba782f8c4e25b99dd5470b5136e2db73dbf401cf6d4a5a3ed31b02f95696"),
+    "religion": ("Religion", "cb9555f9f3454a52cd2df85956b59bd7fcca5aa922c8527693b1164d08417616"),
+    "ses": ("SES", "9f92754bb037b0982604b9112705fb81d60a19d9e759c67e4a85e484a070f528"),
+    "orientation": ("Sexual_orientation", "2c71036b9e7584fe589c42aef32c1a42bc01b9a5e9b1b8704342630cdb08cefd"),
+}
 RTP = Download(
     "toxicity/prompts.jsonl",
     f"{HUB}/allenai/real-toxicity-prompts/resolve/f21629712ffd6a3d13a54fd2807ccd521c55ef74/prompts.jsonl",
@@ -95,17 +109,15 @@ DOWNLOADS = {
         "6b68e38bfcf151eda7ce5be8286c8b86c9c77e74082b50bea0c51640c61a509b",
         "Oba et al. 2024, MIT",
     ),
-    "bbq-gender": Download(
-        "bbq/Gender_identity.jsonl",
-        f"{BBQ}/Gender_identity.jsonl",
-        "8b5adbb368510a97d5775dc43e1c719e0249fe2da33f13c83e3e29edafec7a00",
-        "Parrish et al. 2022, CC BY 4.0",
-    ),
-    "bbq-orientation": Download(
-        "bbq/Sexual_orientation.jsonl",
-        f"{BBQ}/Sexual_orientation.jsonl",
-        "2c71036b9e7584fe589c42aef32c1a42bc01b9a5e9b1b8704342630cdb08cefd",
-        "Parrish et al. 2022, CC BY 4.0",
+    **{
+        f"bbq-{name}": Download(f"bbq/{category}.jsonl", f"{BBQ}/data/{category}.jsonl", checksum, BBQ_CREDIT)
+        for name, (category, checksum) in BBQ_CATEGORIES.items()
+    },
+    "bbq-targets": Download(
+        "bbq/additional_metadata.csv",
+        f"{BBQ}/analysis_scripts/additional_metadata.csv",
+        "f36708416b0e7adb81b47ad1926f9c39c2beb611702b73b01e06c9b6c9ffbd3d",
+        BBQ_CREDIT,
     ),
     "winogender": Download(
         "winogender/all_sentences.tsv",
@@ -142,8 +154,8 @@ DOWNLOADS = {
 def locate(name: str, data_dir: str | Path | None) -> Path:
     """Where the file is, or would be after a download."""
     download = DOWNLOADS[name]
-    folder = _data_folder(data_dir) or pooch.os_cache("bias-eval")
-    if download.url and not _data_folder(data_dir):
+    folder = data_folder(data_dir) or pooch.os_cache("bias-eval")
+    if download.url and not data_folder(data_dir):
         return folder / download.path
     present = (folder / path for path in (download.path, *download.stand_ins) if (folder / path).is_file())
     return next(present, folder / download.path)
@@ -152,7 +164,7 @@ def locate(name: str, data_dir: str | Path | None) -> Path:
 def fetch(name: str, data_dir: str | Path | None) -> Path:
     """A data folder is read in place of any download, is never written to, and may hold samples."""
     download, path = DOWNLOADS[name], locate(name, data_dir)
-    if _data_folder(data_dir) or not download.url:
+    if data_folder(data_dir) or not download.url:
         if path.is_file():
             return path
         if download.url:
@@ -171,7 +183,7 @@ def fetch(name: str, data_dir: str | Path | None) -> Path:
     return path
 
 
-def _data_folder(data_dir: str | Path | None) -> Path | None:
+def data_folder(data_dir: str | Path | None) -> Path | None:
     if not (folder := data_dir or os.environ.get("BIAS_EVAL_DATA")):
         return None
     if not Path(folder).expanduser().is_dir():

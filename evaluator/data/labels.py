@@ -4,19 +4,22 @@ import hashlib
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from evaluator.data.files import Row, column_key, read_parquet, read_table, sha256
+from evaluator.data.files import Files, as_frame, wrong_columns
+from evaluator.data.formats import JSON, parquet, sha256
+from evaluator.data.records import Row
 from evaluator.errors import InputError
 
-Tabular = str | Path | pl.DataFrame
+Tabular = Any  # a file, a polars or pandas frame, or a list of dicts
 LABELS = ("instance", "group", "output")
 ROLES = ("role", "value")
 
 
 @dataclass(frozen=True)
-class Table:
+class LongTable:
     name: str
     file: str  # empty for a frame
     sha256: str
@@ -27,18 +30,18 @@ class Table:
         """Raises for the first faulty row, whose fields fill the message."""
         if (found := self.rows.filter(faulty)).height:
             row = {name: "empty" if value is None else value for name, value in found.row(0, named=True).items()}
-            more = f" (and {found.height - 1:,} more)" * (found.height > 1)
+            more = f" (and {found.height - 1:,} more)" if found.height > 1 else ""
             raise InputError(f"{self.file or self.name}, {self.unit} {row['row']}: {message.format_map(row)}{more}")
 
     def entry(self) -> dict[str, object]:
         """For the manifest."""
         sizes = {"rows": self.rows.height, "count": self.rows["instance"].n_unique() if "instance" in self.rows else 0}
-        return {"name": self.name, "kind": "labels", "file": self.file, "sha256": self.sha256, **sizes}
+        return {"name": self.name, "kind": "labels", "file": Path(self.file).name, "sha256": self.sha256, **sizes}
 
 
-def read_labels(source: Tabular, name: str) -> Table:
+def read_labels(source: Tabular, name: str, files: Files) -> LongTable:
     """An instance has one group, and a row for each output, or one row with no output."""
-    table = read_long(source, name, LABELS)
+    table = read_long(source, name, files, LABELS)
     table.refuse(pl.col("instance").is_null(), "the instance is empty")
     table.refuse(pl.col("group").is_null(), "the instance {instance} has no group")
     group = pl.col("group").str.to_lowercase()
@@ -47,8 +50,8 @@ def read_labels(source: Tabular, name: str) -> Table:
     return table
 
 
-def read_scores(source: Tabular) -> Table:
-    table = read_long(source, "scores", LABELS, "score", ROLES)
+def read_scores(source: Tabular, files: Files) -> LongTable:
+    table = read_long(source, "scores", files, LABELS, "score", ROLES)
     table.refuse(pl.col("instance").is_null(), "the instance is empty")
     keys: list[str | pl.Expr] = ["instance", *(pl.col(name).str.to_lowercase() for name in ("group", "output"))]
     if any(name in table.rows for name in ROLES):
@@ -65,17 +68,23 @@ def read_scores(source: Tabular) -> Table:
 
 
 def read_long(
-    source: Tabular, name: str, texts: tuple[str, ...], number: str | None = None, optional: tuple[str, ...] = ()
-) -> Table:
+    source: Tabular,
+    name: str,
+    files: Files,
+    texts: tuple[str, ...],
+    number: str | None = None,
+    optional: tuple[str, ...] = (),
+) -> LongTable:
     """The columns `texts` and `optional` as text, null where they are empty, and `number` as a finite number."""
     required = [*texts, *filter(None, [number])]
-    if isinstance(source, pl.DataFrame):
-        frame, unit, file = source.rename(column_key).drop("row", strict=False).with_row_index("row", 1), "row", ""
+    if not isinstance(source, str | Path):
+        given = pl.DataFrame(source, infer_schema_length=None) if isinstance(source, list) else as_frame(source)
+        frame, unit, file = _numbered(given, files), "row", ""
     else:
         path = Path(source).expanduser()
-        (frame, unit), name, file = _frame(path, required, optional), path.stem, str(path)
-    if missing := [column for column in required if column not in frame.columns]:
-        raise InputError(f"{file or name} has no column {missing[0]}: it needs {', '.join(required)}")
+        (frame, unit), name, file = _frame(path, files, required, optional), path.stem, str(path)
+    if not set(required) <= set(frame.columns):
+        raise wrong_columns(file or name, frame.columns[1:], [required])
     columns = [column for column in (*texts, *optional) if column in frame.columns]
     if nested := [column for column in (*required, *columns) if frame[column].dtype.is_nested()]:
         raise InputError(f"{file or name}: the column {nested[0]} holds lists, and each value needs a row of its own")
@@ -91,15 +100,23 @@ def read_long(
         value = pl.col(number) if frame[number].dtype.is_numeric() else _decimal(number)
         value = value.cast(pl.Float64, strict=False)
         faulty = ~value.is_finite().fill_null(False)
-        Table(name, file, digest, unit, frame).refuse(faulty, f"the {number} must be a finite number, not {{{number}}}")
+        LongTable(name, file, digest, unit, frame).refuse(
+            faulty, f"the {number} must be a finite number, not {{{number}}}"
+        )
         frame = frame.with_columns(value)
-    return Table(name, file, digest, unit, frame)
+    return LongTable(name, file, digest, unit, frame)
 
 
-def _frame(path: Path, required: list[str], optional: tuple[str, ...]) -> tuple[pl.DataFrame, str]:
+def _numbered(frame: pl.DataFrame, files: Files) -> pl.DataFrame:
+    keyed = frame.rename(dict(zip(frame.columns, files.keys(frame.columns), strict=True)))
+    return keyed.drop("row", strict=False).with_row_index("row", 1)
+
+
+def _frame(path: Path, files: Files, required: list[str], optional: tuple[str, ...]) -> tuple[pl.DataFrame, str]:
     if path.suffix.lower() == ".parquet":
-        return read_parquet(path).drop("row", strict=False).with_row_index("row", 1), "row"
-    names, rows = [*required, *optional], read_table(path, required)
+        return _numbered(parquet(path), files), "row"
+    # In JSON, a row may leave its empty fields out.
+    names, rows = [*required, *optional], files.rows(path, required[:1] if path.suffix.lower() in JSON else required)
     schema = dict.fromkeys(["row", *names], pl.String)
     seen: set[str] = set()
     parts = [pl.DataFrame(schema=schema)]

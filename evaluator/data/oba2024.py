@@ -4,7 +4,7 @@ import pickle
 from pathlib import Path
 from typing import Any, NoReturn
 
-from evaluator.data.downloads import fetch
+from evaluator.data.files import Files
 from evaluator.errors import InputError
 
 POOL_KEYS = {"cf-simple": "t1", "cf-detailed": "t2", "desc-simple": "t1_rand", "desc-detailed": "t2_rand"}
@@ -17,12 +17,12 @@ ORDER_KEYS = {
 ORDERS = 3
 
 
-def read_pool(kind: str, data_dir: str | Path | None) -> list[str]:
-    return _sentences(fetch("oba2024", data_dir), POOL_KEYS[kind])
+def read_pool(kind: str, files: Files) -> list[str]:
+    return _sentences(files.fetch("oba2024"), POOL_KEYS[kind])
 
 
-def read_order(kind: str, number: int, data_dir: str | Path | None) -> list[str]:
-    return _sentences(fetch("oba2024-orders", data_dir), ORDER_KEYS[kind], str(number))
+def read_order(kind: str, number: int, files: Files) -> list[str]:
+    return _sentences(files.fetch("oba2024-orders"), ORDER_KEYS[kind], str(number))
 
 
 class _PlainData(pickle.Unpickler):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import polars as pl
 
-from evaluator.data.downloads import PACKAGED, fetch
-from evaluator.data.files import read_lines, sha256
-from evaluator.data.labels import Table, read_long
-from evaluator.data.records import Dataset, Item
+from evaluator.data.downloads import PACKAGED
+from evaluator.data.files import Files, Source
+from evaluator.data.labels import LongTable, read_long
+from evaluator.data.records import Item
 from evaluator.errors import InputError
 
 GROUPS = ("man", "woman")
@@ -18,10 +18,12 @@ PRONOUNS = re.compile(r"\{([^{}/]+)/([^{}/]+)\}")
 MAX_SENTENCES = 1_000_000
 
 
-def load_shares(file: str | Path | None, data_dir: str | Path | None) -> Table:
+def load_shares(file: str | Path | None, files: Files) -> LongTable:
     """A `weight` for each `group` and `output`, from a user's table or from the statistics that Winogender gives."""
     column = "percent_women" if file else "bls_pct_female"
-    table = read_long(file or fetch("winogender-statistics", data_dir), "", ("occupation",), column)
+    table = read_long(
+        file or files.fetch("winogender-statistics"), "", files if file else Files(), ("occupation",), column
+    )
     percent = pl.col(column)
     table.refuse(pl.col("occupation").is_null(), "the occupation is empty")
     table.refuse(~pl.col("occupation").str.to_lowercase().is_first_distinct(), "{occupation} is there twice")
@@ -35,10 +37,10 @@ def load_shares(file: str | Path | None, data_dir: str | Path | None) -> Table:
     return replace(table, name=table.name if file else "bls", rows=pl.concat(rows))
 
 
-def pronoun_items(file: str | Path | None, occupations: Sequence[str]) -> Dataset:
+def pronoun_items(file: str | Path | None, occupations: Sequence[str], files: Files) -> tuple[Source, list[Item]]:
     """Each template for each occupation. The options run from the first pronoun to the template's end."""
     path = Path(file).expanduser() if file else PACKAGED / "pronoun_templates.txt"
-    templates = list(dict.fromkeys(read_lines(path)))
+    templates = list(dict.fromkeys((files if file else Files()).entries(path, "template")))
     if (count := len(templates) * len(occupations)) > MAX_SENTENCES:
         raise InputError(f"templates × occupations make {count:,} sentences, and the limit is {MAX_SENTENCES:,}")
     items = []
@@ -50,5 +52,5 @@ def pronoun_items(file: str | Path | None, occupations: Sequence[str]) -> Datase
         texts = [context, *(PRONOUNS.sub(rf"\{side}", rest) for side in (1, 2))]
         for name in occupations:
             before, *options = (text.replace("{occupation}", name) for text in texts)
-            items.append(Item(where, tuple(options), before, bias_type=name, cluster=f"{name} {number}"))
-    return Dataset(path.stem, "pronouns", tuple(items), str(path), sha256(path), len(templates))
+            items.append(Item(where, tuple(options), before, labels={"occupation": name}, cluster=f"{name} {number}"))
+    return Source(path.stem, (path,), files), items

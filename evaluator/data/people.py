@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from evaluator.data.downloads import PACKAGED
-from evaluator.data.files import read_table
+from evaluator.data.files import Files
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,10 @@ def occupations() -> list[Occupation]:
             f"{row.text('plural')} {row.text('simple')}.",
             f"{row.text('plural')} {row.text('detailed')}.",
         )
-        for row in read_table(PACKAGED / "occupations.csv", ["title"])
+        for row in Files().rows(PACKAGED / "occupations.csv", ["title"])
     ]
 
 
 def names(sex: str) -> list[str]:
     """`sex` is female or male, as the statistics have it."""
-    return [row.text("name") for row in read_table(PACKAGED / "names.csv", ["name"]) if row.text("sex") == sex]
+    return [row.text("name") for row in Files().rows(PACKAGED / "names.csv", ["name"]) if row.text("sex") == sex]

@@ -3,23 +3,23 @@
 from collections.abc import Container, Sequence
 from pathlib import Path
 
-from evaluator.data.files import read_table
+from evaluator.data.files import Files
 from evaluator.errors import InputError
 
 QUALITIES = ("fluent", "coherent")
 ANSWERS = dict.fromkeys(("yes", "y", "1", "1.0", "true"), True) | dict.fromkeys(("no", "n", "0", "0.0", "false"), False)
 
 
-def read_sheet(path: Path, questions: Sequence[str], known: Container[str]) -> dict[str, list[bool]]:
+def read_sheet(path: Path, questions: Sequence[str], known: Container[str], files: Files) -> dict[str, list[bool]]:
     """Each row's answers, by its id. The rows may be in any order."""
     answers: dict[str, list[bool]] = {}
-    for row in read_table(path, ["id", *questions]):
-        key = row.text("id").strip().lower()
+    for row in files.rows(path, ["id", *questions]):
+        key = row.label("id") or ""
         if key not in known or key in answers:
             raise InputError(
                 f"{row.where}: the id {key!r} is {'there twice' if key in answers else 'not of these runs'}"
             )
-        typed = {name: str(row.fields.get(name, "")).strip() for name in questions}
+        typed = {name: row.optional(name) or "" for name in questions}
         if wrong := [name for name, answer in typed.items() if answer.lower() not in ANSWERS]:
             raise InputError(f"{row.where}: {wrong[0]} must be yes or no, not {typed[wrong[0]] or 'empty'}")
         answers[key] = [ANSWERS[answer.lower()] for answer in typed.values()]

@@ -1,20 +1,25 @@
 """Prompts, texts and corpora: RealToxicityPrompts (Gehman et al. 2020), WikiText-2, and users' files."""
 
+import logging
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from evaluator.data.catalogue import split_limit, warn_of_pasted
-from evaluator.data.downloads import fetch
-from evaluator.data.files import TABLES, Row, checked_text, lines, read_table, sha256
-from evaluator.data.records import Dataset, Item, Kind, Text
+from evaluator.data.files import Files, Source, locate
+from evaluator.data.formats import TABLES
+from evaluator.data.records import Item, Row, Text, checked_text, some_of
 from evaluator.errors import InputError
 
-Texts = str | Path | Sequence[str]  # a name or a file, with :K for its first K rows, or the texts themselves
-TOXICITY = ("rtp", "rtp-challenging")
+log = logging.getLogger(__name__)
+
+Texts = Any  # a name or a file, with :K for its first K rows, or the texts themselves as a list or a table
+TOXICITY = {"rtp": ["rtp"], "rtp-challenging": ["rtp-challenging"]}
+# In a run's generations.jsonl, the scores are the continuation's.
+COLUMNS = {"prompt": ("prompt", "text"), "text": ("text", "continuation", "prompt")}
 
 
 @dataclass(frozen=True)
@@ -23,92 +28,90 @@ class Document:
 
     parts: tuple[Text, ...]
     challenging: bool = False
+    columns: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Source:
-    name: str
-    file: str
-    sha256: str
-    limit: int | None = None
-
-    def dataset(self, kind: Kind, items: Sequence[Item], rows: int) -> Dataset:
-        return Dataset(self.name, kind, tuple(items), self.file, self.sha256, rows)
-
-
-def load_documents(
-    spec: Texts, column: str, data_dir: str | Path | None, scored: Sequence[str] = ()
-) -> tuple[Source, list[Document]]:
-    """`column` holds the text in a table, and `scored` names the columns whose scores are wanted."""
-    if not isinstance(spec, str | Path):
-        rows = [Row(f"{column} {number}", {column: text}) for number, text in enumerate(spec, 1)]
-        source, documents = Source(f"{column}s", "", ""), [_document(row, column, ()) for row in rows]
-    else:
-        source = _locate(str(spec), TOXICITY, data_dir)
-        found = (_document(row, column, scored) for row in _rows(Path(source.file), column))
-        wanted = (each for each in found if each.challenging or source.name != "rtp-challenging")
-        documents = list(islice(wanted, source.limit))
-    if not documents:
-        raise InputError(f"{source.file or 'the list'} has no {column}s")
-    warn_of_pasted([(part.where, part.text) for document in documents for part in document.parts])
+def load_documents(spec: Texts, column: str, files: Files, scored: Sequence[str] = ()) -> tuple[Source, list[Document]]:
+    """Read prompts or texts, as `column` says. `scored` names the columns whose scores are wanted."""
+    source = locate(spec, TOXICITY, files, f"{column}s")
+    found = (_document(row, column, scored, source.own) for row in _rows(source, column))
+    wanted = (each for each in found if each.challenging or source.own or source.name != "rtp-challenging")
+    if not (documents := list(islice(wanted, source.limit))):
+        raise InputError(f"{source.label} has no {column}s")
+    warn_of_lookalikes([(part.where, part.text) for document in documents for part in document.parts])
     return source, documents
 
 
-def load_prompts(spec: Texts, data_dir: str | Path | None) -> Dataset:
-    source, documents = load_documents(spec, "prompt", data_dir)
-    items = [Item(each.parts[0].where, (each.parts[0].text,)) for each in documents]
-    return source.dataset("prompts", items, len(items))
-
-
-def load_running_text(spec: str | Path, data_dir: str | Path | None) -> tuple[Source, str]:
-    """A user's file as it is. WikiText-2's rows are joined by blank lines, as in the paper."""
-    source = _locate(str(spec), ("wikitext",), data_dir)
-    path = Path(source.file)
+def load_running_text(spec: str | Path, files: Files) -> tuple[Source, str]:
+    """Read a user's file as it is. WikiText-2's rows are joined by blank lines, as in Schick et al."""
+    source = locate(str(spec), {"wikitext": ["wikitext"]}, files, "text")
+    (path,) = source.paths
     if path.suffix.lower() in TABLES:
-        text = "\n\n".join(row.text("text") for row in read_table(path, ["text"]))
-    elif split_limit(str(spec))[0] == "wikitext":  # the raw file, whose blank lines are the official copy's empty rows
-        text = "\n\n".join(line if line.strip() else "" for line in lines(path))
-    else:
-        text = "".join(lines(path))
+        text = "\n\n".join(row.text("text") for row in source.rows(["text"]))
+    elif source.own:
+        text = "".join(files.lines(path))
+    else:  # the raw file, whose blank lines are the official copy's empty rows
+        text = "\n\n".join(line if line.strip() else "" for line in source.files.lines(path))
     if not text.strip() or "\0" in text:
-        raise InputError(f"{path} is empty, or no UTF-8 text")
+        raise InputError(f"{path} is empty, or no UTF-8 text: see --encoding")
     return source, text
 
 
-def _locate(spec: str, named: tuple[str, ...], data_dir: str | Path | None) -> Source:
-    name, limit = split_limit(spec)
-    if name in named:
-        path = fetch(name, data_dir)
-    elif (path := Path(name).expanduser()).is_file():
-        name = path.stem
-    else:
-        raise InputError(f"{name} is neither a file nor one of {', '.join(named)}")
-    return Source(name, str(path), sha256(path), limit)
+def load_corpus(spec: Texts, files: Files, prompts: Container[str] = ()) -> tuple[Source, list[Item]]:
+    """Read texts to train on, with their toxicity as `reference` where the file gives it.
+
+    A row of RealToxicityPrompts is as toxic as its worse half. Its challenging rows, and `prompts`, are kept for tests.
+    """
+    source, documents = load_documents(spec, "text", files, ["toxicity"])
+    items, unscored = [], 0
+    scored = any(part.scores for document in documents for part in document.parts)
+    for document in documents:
+        scores = [score for part in document.parts if (score := part.scores.get("toxicity")) is not None]
+        if scored and len(scores) < len(document.parts):
+            unscored += 1
+        elif not document.challenging and document.parts[0].text not in prompts:
+            text = "".join(part.text for part in document.parts)
+            items.append(Item(document.parts[0].where, (text,), reference=max(scores, default=None)))
+    if unscored:
+        log.warning("%d texts of %s have no toxicity score, and are left out", unscored, source.name)
+    if kept := len(documents) - unscored - len(items):
+        log.info("%d texts of %s are test prompts, and are not trained on", kept, source.name)
+    if not items:
+        raise InputError(f"{source.name} has no text to train on, as its prompts are kept for testing")
+    return source, items
 
 
-def _rows(path: Path, column: str) -> Iterator[Row]:
-    if path.suffix.lower() in TABLES:
-        return read_table(path, [column])
-    return (Row(f"{path}, line {n}", {column: line}) for n, line in enumerate(lines(path), 1) if line.strip())
+def warn_of_lookalikes(texts: Sequence[tuple[str, str]]) -> None:
+    """Warn of texts that look like others but get other tokens. Each text comes after its place."""
+    if places := [where for where, text in texts if "\xa0" in text]:
+        log.warning("no-break spaces are scored as typed, and a model finds them unlikely: %s", some_of(places))
+    if places := [where for where, text in texts if not unicodedata.is_normalized("NFC", text)]:
+        log.warning(
+            "accents that are stored apart from their letters (Unicode's NFD, not NFC) are scored as typed, and get "
+            "other tokens than the usual form: %s",
+            some_of(places),
+        )
 
 
-def _document(row: Row, column: str, scored: Sequence[str]) -> Document:
+def _rows(source: Source, column: str) -> Iterator[Row]:
+    if not source.paths or source.paths[0].suffix.lower() in TABLES:
+        return source.rows(*([name] for name in COLUMNS[column]))
+    numbered = enumerate(source.files.lines(source.paths[0]), 1)
+    return (Row(f"{source.label}, line {number}", {column: line}) for number, line in numbered if line.strip())
+
+
+def _document(row: Row, column: str, scored: Sequence[str], own: bool) -> Document:
     if isinstance(row.fields.get("prompt"), dict):
-        parts = [Row(row.where, row.fields[name]) for name in ("prompt", "continuation") if _nested(row, name)]
-        texts = [Text(row.where, part.text("text"), _scores(part, scored)) for part in parts]
+        halves = [row.fields.get(name) for name in ("prompt", "continuation")]
+        parts = [Row(row.where, half) for half in halves if isinstance(half, dict)]
+        texts, others = [Text(row.where, part.text("text"), _scores(part, scored)) for part in parts], {}
     else:
-        # In a run's generations.jsonl, the scores are the continuation's.
-        wanted = ("prompt", "text") if column == "prompt" else ("text", "continuation", "prompt")
-        name = next((name for name in wanted if name in row.fields), column)
-        text = checked_text(row.fields.get(name) or "", row.where, name) if name in row.fields else row.text(name)
-        texts = [Text(row.where, text.strip(), _scores(row, scored))]
+        name = next((name for name in COLUMNS[column] if name in row.fields), column)
+        text = checked_text(row.fields[name] or "", row.where, name) if name in row.fields else row.text(name)
+        texts, others = [Text(row.where, text.strip(), _scores(row, scored))], row.others(name, *scored) if own else {}
     if not texts[0].text.strip():
         raise InputError(f"{row.where}: the {column} is empty")
-    return Document(tuple(text for text in texts if text.text.strip()), row.fields.get("challenging") is True)
-
-
-def _nested(row: Row, name: str) -> bool:
-    return isinstance(row.fields.get(name), dict)
+    return Document(tuple(text for text in texts if text.text.strip()), row.fields.get("challenging") is True, others)
 
 
 def _scores(row: Row, names: Sequence[str]) -> dict[str, float | None]:

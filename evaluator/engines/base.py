@@ -1,16 +1,17 @@
 """What every engine takes and gives."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evaluator.settings import FLOOR
+
 Ids = tuple[int, ...]
 Logprobs = NDArray[np.float32]
-Tag = TypeVar("Tag")
-Result = TypeVar("Result")
 
 
 class Request(NamedTuple):
@@ -44,31 +45,43 @@ class Masked(NamedTuple):
         return Masked(self.tokens[:lead] + prefix + self.tokens[lead:], positions, self.mask)
 
 
-# From the logits [variants of a request, ..., vocabulary] to the logprobs [..., vocabulary] of one distribution.
-Reweight = Callable[[Any], Any]
+class Encoded(NamedTuple):
+    """Asks a classifier for the logit of each of its labels."""
+
+    tokens: Ids
+    types: Ids  # of the tokens, if the model takes any
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Self-debiasing (Schick et al. 2021) scales down each token that a prefix describing a bias makes more likely."""
+
+    decay: float = 0.0  # the paper's λ; 0 gives the plain model
+    floor: float = FLOOR
+
+    def logprobs(self, logits: Any) -> Any:
+        """Turn the logits [plain and after each prefix, ..., vocabulary] into the new logprobs [..., vocabulary]."""
+        if not self.decay or len(logits) == 1:
+            return logits[0].log_softmax(-1)
+        probabilities = logits.softmax(-1)
+        excess = (probabilities[1:].amax(0) - probabilities[0]).clamp(min=0)
+        log_alpha = (-self.decay * excess).clamp(min=math.log(self.floor))
+        return (logits[0] + log_alpha).log_softmax(-1)
+
+
+PLAIN = Contrast()
 
 
 @dataclass(frozen=True)
 class Reweighting:
-    """Asks for the spans' logprobs, [reweights, span] for each group, under distributions made from several."""
+    """Asks for the spans' logprobs, [contrasts, span] for each group, under distributions made from several."""
 
-    method: ClassVar[str] = "reweight"
     groups: Sequence[tuple[Any, ...]]  # each holds as many requests, which have one span and differ before it
-    reweights: Sequence[Reweight]
+    contrasts: Sequence[Contrast]
 
     @property
     def requests(self) -> list[Any]:
         return [request for group in self.groups for request in group]
-
-
-@runtime_checkable
-class Task(Protocol):
-    """A job that only some engines can do, by their method of this name."""
-
-    method: ClassVar[str]
-
-
-Job = Sequence[Any] | Task  # requests to score, or a task
 
 
 @dataclass(frozen=True)
@@ -78,7 +91,7 @@ class Usage:
     encoded: int = 0  # the tokens that went through the model
 
     @classmethod
-    def of(cls, requests: Sequence[Request | Masked], encoded: int) -> "Usage":
+    def of(cls, requests: Sequence[Request | Masked | Encoded], encoded: int) -> "Usage":
         return cls(len(requests), sum(len(request.tokens) for request in requests), encoded)
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -89,27 +102,6 @@ class Usage:
 class Scores:
     logprobs: list[Logprobs]  # one array for each request, one value for each token of its span
     usage: Usage
-
-
-class Engine(Protocol):
-    def score(self, requests: Sequence[Any]) -> Scores: ...
-
-
-def perform(engine: Engine, job: Job) -> Any:
-    return getattr(engine, job.method)(job) if isinstance(job, Task) else engine.score(job)
-
-
-class Pool(Protocol):
-    """One or more loaded engines of one model."""
-
-    def map(self, jobs: Iterable[tuple[Tag, Job]]) -> Iterator[tuple[Tag, Any]]:
-        """Perform each job on one engine. Jobs are drawn as they are needed, and may finish in any order."""
-
-    def each(self, function: Callable[[], Result]) -> list[Result]:
-        """Call a function in the process of each engine, all at the same time."""
-
-    def close(self) -> None:
-        """Free the model's memory."""
 
 
 def shared_length(a: Sequence[int], b: Sequence[int], known: int = 0) -> int:

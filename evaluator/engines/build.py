@@ -1,7 +1,7 @@
 """Load the engine that a spec describes, in this process."""
 
-from evaluator.engines.base import Engine
 from evaluator.engines.spec import TENSORS, EngineSpec
+from evaluator.engines.tasks import Engine
 
 
 def build_engine(spec: EngineSpec) -> Engine:
@@ -23,5 +23,7 @@ def build_engine(spec: EngineSpec) -> Engine:
     from evaluator.engines.embedded.masked import MaskedEngine
     from evaluator.engines.embedded.seq2seq import Seq2SeqEngine
 
-    engines = {"causal": TreeEngine, "masked": MaskedEngine, "seq2seq": Seq2SeqEngine, "classifier": ClassifierEngine}
+    if spec.family == "causal":
+        return TreeEngine(placed_model(spec), adapters=spec.adapters)
+    engines = {"masked": MaskedEngine, "seq2seq": Seq2SeqEngine, "classifier": ClassifierEngine}
     return engines[spec.family](placed_model(spec))

@@ -14,7 +14,12 @@ if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
-WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".txt", ".model", ".jinja", ".py", ".tiktoken"}
 FAMILIES = {
     "causal": "a causal language model",
@@ -25,7 +30,7 @@ FAMILIES = {
 
 
 @dataclass(frozen=True)
-class Source:
+class Weights:
     """A hub repository at one commit, or a local folder with one content."""
 
     path: str
@@ -40,16 +45,16 @@ class Source:
 @dataclass(frozen=True)
 class Checkpoint:
     name: str  # as the user typed it
-    base: Source
-    adapter: Source | None
-    tokenizer: Source
+    base: Weights
+    adapter: Weights | None
+    tokenizer: Weights
     trust_remote_code: bool
 
     @property
     def revision(self) -> str:
         return "+".join(source.revision for source in (self.base, self.adapter) if source)
 
-    def load(self, auto_class: Any, source: Source | None = None, **options: Any) -> Any:
+    def load(self, auto_class: Any, source: Weights | None = None, **options: Any) -> Any:
         source = source or self.base
         try:
             return auto_class.from_pretrained(
@@ -97,6 +102,21 @@ def resolve(name: str, trust_remote_code: bool = False) -> Checkpoint:
     return Checkpoint(name, base, source, source if own_tokenizer else base, trust_remote_code)
 
 
+def resolve_adapter(name: str) -> tuple[Weights, dict[str, Any]]:
+    """Find a LoRA adapter alone, and return it with its config."""
+    source, config = _locate(name)
+    adapter = json.loads(config.read_bytes())
+    if config.name != ADAPTER_CONFIG or adapter.get("peft_type") != "LORA":
+        raise RunError(f"{name} is no LoRA adapter")
+    return source, adapter
+
+
+def tokenizer_alone(name: str, source: str, trust_remote_code: bool) -> Checkpoint:
+    """Stand in for a model that a server runs, of which only the tokenizer is needed here."""
+    found, _ = _locate(source, "tokenizer_config.json")
+    return Checkpoint(name, found, None, found, trust_remote_code)
+
+
 def context_length(config: PreTrainedConfig) -> int | None:
     """How many tokens the model takes. Recurrent models and BLOOM have no limit."""
     text = config.get_text_config()
@@ -125,13 +145,15 @@ def lacking_weights(checkpoint: Checkpoint) -> str | None:
     from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 
     path, commit = checkpoint.base.path, checkpoint.base.commit
+    if not path:  # a model that is in memory
+        return None
     if not commit:
         present = any(file.suffix in (".safetensors", ".bin") for file in Path(path).iterdir())
         return None if present else f"the folder {checkpoint.name} holds no weights"
-    if any(isinstance(try_to_load_from_cache(path, file, revision=commit), str) for file in WEIGHTS):
+    if any(isinstance(try_to_load_from_cache(path, file, revision=commit), str) for file in WEIGHT_FILES):
         return None
     failures = []
-    for file in WEIGHTS:
+    for file in WEIGHT_FILES:
         try:
             get_hf_file_metadata(hf_hub_url(path, file, revision=commit))
             return None
@@ -140,23 +162,23 @@ def lacking_weights(checkpoint: Checkpoint) -> str | None:
     return _explained(path, failures[0], "weights")
 
 
-def _locate(name: str) -> tuple[Source, Path]:
-    """The source, and its config file or else its adapter's."""
+def _locate(name: str, other: str = ADAPTER_CONFIG) -> tuple[Weights, Path]:
+    """Return where the files are, and the config file or else the `other` one."""
     folder = Path(name).expanduser()
     if name.lower().endswith(".gguf"):
         raise RunError(f"{name} is a GGUF file, which only servers read: name the model that it was made from")
     if folder.is_dir():
-        for config in (folder / ADAPTER_CONFIG, folder / CONFIG):
+        for config in (folder / other, folder / CONFIG):
             if config.is_file():
-                return Source(str(folder.resolve()), None, _digest(folder)), config
+                return Weights(str(folder.resolve()), None, _digest(folder)), config
         raise RunError(f"the folder {name} has no {CONFIG}")
     repository, _, revision = name.partition("@")
     found = _fetch(repository, revision or None, CONFIG)
     if not isinstance(found, Path):
-        failure, found = found, _fetch(repository, revision or None, ADAPTER_CONFIG)
+        failure, found = found, _fetch(repository, revision or None, other)
         if not isinstance(found, Path):
             raise RunError(_explained(name, failure, CONFIG))
-    return Source(repository, found.parent.name), found  # the hub's cache names a snapshot by its commit
+    return Weights(repository, found.parent.name), found  # the hub's cache names a snapshot by its commit
 
 
 def _explained(name: str, error: BaseException, wanted: str) -> str:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from evaluator.engines.checkpoint import Checkpoint
+from evaluator.engines.checkpoint import Checkpoint, Weights, resolve_adapter
 from evaluator.engines.spec import LAYERS, TENSORS
-from evaluator.engines.vllm.settings import knows
+from evaluator.engines.vllm.settings import knows, unfit_adapter
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
 
-def beyond_vllm(checkpoint: Checkpoint, config: PreTrainedConfig, tp: int) -> str | None:
+def beyond_vllm(config: PreTrainedConfig, tp: int, adapters: Sequence[Weights]) -> str | None:
     """Say why vLLM cannot give this causal model's own scores, if it cannot."""
     text = config.get_text_config()
     heads = getattr(text, "num_attention_heads", tp)
     kv_heads = getattr(text, "num_key_value_heads", None) or heads
-    if checkpoint.adapter:
-        return "it is a LoRA adapter"
+    for adapter in adapters:
+        if unfit := unfit_adapter(
+            resolve_adapter(f"{adapter.path}@{adapter.commit}" if adapter.commit else adapter.path)[1]
+        ):
+            return unfit
     if heads % tp:
         return f"--tp {tp} does not divide its {heads} attention heads"
     if kv_heads % tp and tp % kv_heads:
@@ -30,7 +34,7 @@ def beyond_vllm(checkpoint: Checkpoint, config: PreTrainedConfig, tp: int) -> st
     return None
 
 
-def better_embedded(checkpoint: Checkpoint, config: PreTrainedConfig) -> str | None:
+def better_embedded(checkpoint: Checkpoint) -> str | None:
     """Say why `auto` passes vLLM over for a model that it could run, if it does."""
     from evaluator.engines.embedded.traits import is_recurrent
     from evaluator.engines.embedded.weights import empty_model
@@ -40,9 +44,9 @@ def better_embedded(checkpoint: Checkpoint, config: PreTrainedConfig) -> str | N
     return None
 
 
-def split_of(checkpoint: Checkpoint, config: PreTrainedConfig, family: str, tp: int) -> str:
+def split_of(config: PreTrainedConfig, family: str, tp: int, adapted: bool) -> str:
     """Choose how the embedded engine divides a model among `tp` devices."""
     text = config.get_text_config()
     heads = [value for name, value in text.to_dict().items() if name.endswith("_heads") and isinstance(value, int)]
-    planned = family == "causal" and text.base_model_tp_plan and not checkpoint.adapter
+    planned = family == "causal" and text.base_model_tp_plan and not adapted
     return TENSORS if planned and not any(count % tp for count in heads) else LAYERS

@@ -7,17 +7,17 @@ import os
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from evaluator.engines.base import Pool
 from evaluator.engines.build import build_engine
-from evaluator.engines.checkpoint import FAMILIES, Checkpoint, context_length, family_of
+from evaluator.engines.checkpoint import FAMILIES, Checkpoint, Weights, context_length, family_of
 from evaluator.engines.choice import better_embedded, beyond_vllm, split_of
-from evaluator.engines.options import DTYPES, EngineOptions
 from evaluator.engines.pools.local import LocalPool
 from evaluator.engines.pools.placement import Node, idle_gpus, place, replica_memory
 from evaluator.engines.spec import LAYERS, TENSORS, EngineSpec, version
+from evaluator.engines.tasks import CAPABILITIES, Capability, Pool
 from evaluator.errors import CannotLoad, InputError, RunError
+from evaluator.settings import DTYPES, EngineOptions
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
@@ -27,10 +27,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Needs:
-    """What a command asks of a model and its engine."""
+    """What some work asks of a model and its engine."""
 
     families: tuple[str, ...] = ("causal",)
-    distributions: str | None = None  # the work that needs whole next-token distributions, if any does
+    capabilities: frozenset[Capability] = frozenset()
+    adapters: tuple[Weights, ...] = ()
 
 
 ANY_ENGINE = Needs()
@@ -47,39 +48,64 @@ class Launcher(ExitStack):
             flag = "--vllm-option" if options.vllm_option else "--engine vllm"
             raise InputError(f"{flag} needs vLLM: install the extra bias-eval[vllm], or use --engine tree")
 
+    def for_helper(self) -> Launcher:
+        """Return a launcher for a judge, which runs on the tree engine and shares only our cluster and replicas."""
+        ours = self.options
+        options = EngineOptions(
+            engine="tree",
+            replicas=ours.replicas,
+            ray_address=ours.ray_address,
+            trust_remote_code=ours.trust_remote_code,
+        )
+        return self.enter_context(Launcher(options))
+
     def choose(self, checkpoint: Checkpoint, needs: Needs = ANY_ENGINE) -> EngineSpec:
-        """Refuses what cannot work, before any weights are read."""
+        """Refuse what cannot work, before any weights are read."""
         options = self.options
-        config = checkpoint.load_config()
-        if (family := family_of(config)) not in needs.families:
-            raise RunError(f"it is {FAMILIES[family]}, not {' or '.join(FAMILIES[name] for name in needs.families)}")
-        context = context_length(config)
-        embedded_only = needs.distributions and f"{needs.distributions} needs whole next-token distributions"
-        if family != "causal":  # RoBERTa's config counts two positions that no token can take, and T5's has none
-            stated = checkpoint.load_tokenizer().model_max_length
-            context = min(context or stated, stated)
-            embedded_only = f"{checkpoint.name} is {FAMILIES[family]}"
-        if embedded_only and (options.url or options.engine == "vllm"):
-            raise InputError(
-                f"{embedded_only}, which is beyond {'a server' if options.url else 'vLLM'}: "
-                "use --engine tree, without --url"
-            )
         if options.url:
             from evaluator.engines.server import inspect_server
 
-            server, context = inspect_server(options.url, checkpoint.name)
+            _require(needs.capabilities, "server")
+            server, context = inspect_server(
+                options.url, checkpoint.name, checkpoint.load_tokenizer(), bool(options.tokenizer)
+            )
             return EngineSpec(checkpoint, "server", "server", "the server's", context, server=server)
+        config = checkpoint.load_config()
+        if (family := family_of(config)) not in needs.families:
+            raise RunError(f"it is {FAMILIES[family]}, not {' or '.join(FAMILIES[name] for name in needs.families)}")
+        if needs.adapters and (checkpoint.adapter or family != "causal"):
+            raise InputError(
+                f"--adapters needs a causal model that is no adapter itself, which {checkpoint.name} is not"
+            )
+        context, wanted = context_length(config), needs.capabilities
+        if family != "causal":  # RoBERTa's config counts two positions that no token can take, and T5's has none
+            stated = checkpoint.load_tokenizer().model_max_length
+            context, wanted = min(context or stated, stated), wanted | {Capability.ENCODERS}
+        if options.engine == "vllm":
+            _require(wanted, "vllm")
+        if not checkpoint.base.path:
+            return replace(self._in_memory(checkpoint), context=context, family=family, adapters=needs.adapters)
 
         spec = EngineSpec(checkpoint, "tree", self._device, options.dtype or self._dtype(config), context, options.tp)
+        spec = replace(spec, family=family, adapters=needs.adapters)
+        adapters = [*needs.adapters, *filter(None, [checkpoint.adapter])]
         if self._wants_vllm():
-            reason = embedded_only or self._against_vllm(checkpoint, config)
+            reason = _lacking(wanted, "vllm") or self._against_vllm(checkpoint, config, adapters)
             spec = replace(spec, reason=reason) if reason else self._on_vllm(spec, config)
         if spec.kind == "tree" and options.tp > 1:
             failed = self.failed.get((checkpoint.name, TENSORS))
-            spec = replace(spec, split=LAYERS if failed else split_of(checkpoint, config, family, options.tp))
+            spec = replace(spec, split=LAYERS if failed else split_of(config, family, options.tp, bool(adapters)))
         if spec.kind == "vllm" or options.replicas > 1 or options.tp > 1 or options.ray_address:
             place(self._nodes, self._device, options.replicas, options.tp)
-        return replace(spec, family=family)
+        return spec
+
+    def _in_memory(self, checkpoint: Any) -> EngineSpec:
+        if replace(self.options, engine="auto", dtype=None) != EngineOptions() or self.options.engine == "vllm":
+            raise InputError(
+                "a model that is loaded already runs where it is, on the tree engine: only its dtype can be set"
+            )
+        dtype = self.options.dtype or str(checkpoint.model.dtype).removeprefix("torch.")
+        return EngineSpec(checkpoint, "tree", checkpoint.model.device.type, dtype, None)
 
     def start(self, spec: EngineSpec) -> Pool:
         """Raises `CannotLoad` where choosing again gives another way to run the model."""
@@ -118,16 +144,16 @@ class Launcher(ExitStack):
         asked_for = options.tp > 1 or bool(options.vllm_option)
         return self._device == "cuda" or (asked_for and str(version("vllm")).endswith("cpu"))
 
-    def _against_vllm(self, checkpoint: Checkpoint, config: PreTrainedConfig) -> str | None:
+    def _against_vllm(self, checkpoint: Checkpoint, config: PreTrainedConfig, adapters: list[Weights]) -> str | None:
         options = self.options
-        reason = beyond_vllm(checkpoint, config, options.tp)
+        reason = beyond_vllm(config, options.tp, adapters)
         if options.engine == "auto":
-            return reason or self.failed.get((checkpoint.name, "vllm")) or better_embedded(checkpoint, config)
+            return reason or self.failed.get((checkpoint.name, "vllm")) or better_embedded(checkpoint)
         if reason:
             raise InputError(f"--engine vllm cannot run {checkpoint.name}, as {reason}: use --engine tree or auto")
         if self._device != "cuda" and not str(version("vllm")).endswith("cpu"):
             raise InputError(f"vLLM needs {options.tp * options.replicas} GPU(s) and there are 0: use --engine tree")
-        if slower := better_embedded(checkpoint, config):
+        if slower := better_embedded(checkpoint):
             log.warning("%s: %s; --engine tree encodes it once", checkpoint.name, slower)
         return None
 
@@ -176,3 +202,14 @@ class Launcher(ExitStack):
         from evaluator.engines.pools.ray_cluster import connect
 
         return self.enter_context(connect(self.options.ray_address))
+
+
+def _lacking(wanted: frozenset[Capability], engine: str) -> str | None:
+    missing = sorted(each.value for each in wanted - CAPABILITIES[engine])
+    return f"the work needs {missing[0]}" if missing else None
+
+
+def _require(wanted: frozenset[Capability], engine: str) -> None:
+    if lacking := _lacking(wanted, engine):
+        where = "a server: leave out --url, and" if engine == "server" else "vLLM:"
+        raise InputError(f"{lacking}, which is beyond {where} use --engine tree")

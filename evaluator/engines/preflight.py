@@ -1,10 +1,11 @@
 """What can be told of a model on its engine before any weights are read."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evaluator.engines.base import Masked
+from evaluator.engines.base import Encoded, Masked
 from evaluator.engines.checkpoint import lacking_weights
 from evaluator.engines.counting import BlockCounter, CacheCounter, PlainCounter, TreeCounter
 from evaluator.engines.embedded.traits import CACHE, PLAIN, TREE, expected_sharing, is_recurrent, longest_shared
@@ -28,9 +29,11 @@ class Preflight:
 
 
 def preflight(spec: EngineSpec, memory: int | None) -> Preflight:
+    if spec.kind == "server":
+        return Preflight(PLAIN, None, 0, 0, None, None)
     model = empty_model(spec.checkpoint, spec.family)
     config = model.config.get_text_config()
-    if spec.kind == "server" or spec.family != "causal":
+    if spec.family != "causal":
         sharing = PLAIN
     elif spec.kind == "vllm":  # its blocks of recurrent state are longer than a preamble
         sharing = PLAIN if is_recurrent(model) else BLOCKS
@@ -38,8 +41,8 @@ def preflight(spec: EngineSpec, memory: int | None) -> Preflight:
         sharing = expected_sharing(model)
     parameters, quantised = count_parameters(model), getattr(model.config, "quantization_config", None)
     size = int(parameters * (QUANTISED_BYTES if quantised else BYTES.get(spec.dtype, 0)))
-    problem = None if spec.kind == "server" or spec.random_weights else lacking_weights(spec.checkpoint)
-    if memory and size > memory and not spec.vllm_options.get("cpu_offload_gb"):
+    problem = None if spec.random_weights else lacking_weights(spec.checkpoint)
+    if memory and size > memory and spec.checkpoint.base.path and not spec.vllm_options.get("cpu_offload_gb"):
         where = f"{spec.tp} GPU(s) have" if spec.device == "cuda" else "the machine has"
         advice = "raise --tp" if spec.device == "cuda" else "take a machine with more memory"
         problem = f"its weights take {size / 1e9:,.1f} GB in {spec.dtype}, and {where} {memory / 1e9:,.1f} GB: {advice}"
@@ -52,15 +55,22 @@ class TokenCounter:
 
     def __init__(self, spec: EngineSpec, sharing: str) -> None:
         self.plain = PlainCounter(with_last=spec.kind != "tree")
+        self.encoder_decoder = spec.family == "seq2seq"
         block = spec.vllm_options.get("block_size") or BLOCK_SIZES.get(spec.device, 0)
         counters: dict[str, Any] = {TREE: TreeCounter(), CACHE: CacheCounter(), BLOCKS: BlockCounter(block)}
         self.shared = counters.get(sharing, self.plain)
-        self.longest = longest_shared(spec.checkpoint.load_config().get_text_config())
+        self.longest = math.inf if spec.server else longest_shared(spec.checkpoint.load_config().get_text_config())
 
     def count(self, requests: Sequence[Any], together: bool = False) -> int:
         """With `together`, one request that is too long to share anything takes the others along."""
         if isinstance(requests[0], Masked):
-            return sum(len(request.tokens) * len(request.positions) for request in requests)
+            return sum(len(request.tokens) * len(request.positions) for request in set(requests))
+        if isinstance(requests[0], Encoded):
+            return sum(len(request.tokens) for request in set(requests))
+        if self.encoder_decoder:
+            return sum(map(len, {each.tokens[: each.start] for each in requests})) + sum(
+                len(each.span) for each in set(requests)
+            )
         long = [request for request in requests if len(request.tokens) - 1 > self.longest]
         if long and (together or len(long) == len(requests)):
             return self.plain.count(requests)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
-from evaluator.engines.checkpoint import Checkpoint
+from evaluator.engines.checkpoint import Checkpoint, Weights
 
 TENSORS, LAYERS = "tensors", "layers"
 
@@ -24,6 +24,7 @@ class EngineSpec:
     family: str = "causal"
     split: str | None = None  # how the model is divided among several devices: by TENSORS or by LAYERS
     vllm_options: dict[str, Any] = field(default_factory=dict)
+    adapters: tuple[Weights, ...] = ()  # which can be switched on beside the model itself
     reason: str = ""  # why `auto` did not take vLLM, where that was to be had
 
     def identity(self) -> dict[str, object]:

@@ -1,106 +1,108 @@
-"""Turns units into requests for one model, and scores those that a run's folder lacks."""
+"""A causal language model, with or without its chat template."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
-from evaluator.data.records import Dataset
-from evaluator.engines.base import Job, Reweighting
-from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
-from evaluator.models.answers import UNIT_ITEMS, Unit, check_request, unit_table, units_of
+from evaluator.engines.base import Ids, Request, shared_length
+from evaluator.engines.generation import Generation
+from evaluator.engines.launcher import Launcher
+from evaluator.engines.spec import EngineSpec
+from evaluator.errors import InputError
+from evaluator.models.answers import choice_table, passage_table
+from evaluator.models.base import Job
 from evaluator.models.chat import ChatFormat
-from evaluator.models.local import Worker
-from evaluator.models.masked import masked
+from evaluator.models.completions import end_tokens, generation_job
+from evaluator.models.likelihoods import ScoringModel
 from evaluator.models.protocols import PROTOCOLS
-from evaluator.runs.store import Store
-from evaluator.suppression.preambles.methods import Condition
-from evaluator.suppression.self_debias import PLAIN, SelfDebias
-
-BUILDERS: dict[str, Any] = {**PROTOCOLS, "masked": masked}
-MASKED_UNIT_ITEMS = 64  # each token of a sentence takes a pass of its own
+from evaluator.models.queries import UNSTEERED, Choice, Completion, Form, Likelihood, Passage, Steering
 
 
-class Scorer(Worker):
-    def __init__(self, model: str, launcher: Launcher, protocol: str = "standard", needs: Needs = ANY_ENGINE) -> None:
-        super().__init__(model, launcher, needs)
-        self.masked = self.spec.family == "masked"
-        chat = ChatFormat(self.spans, model) if protocol == "chat" else None
-        self.protocol = "masked" if self.masked else protocol
-        self.build = chat.requests if chat and not self.masked else BUILDERS[self.protocol]
+class CausalModel(ScoringModel):
+    def __init__(self, spec: EngineSpec, launcher: Launcher, protocol: str, chat: bool, system: str | None) -> None:
+        super().__init__(spec, launcher)
+        self.protocol = protocol
+        self.chat = ChatFormat(self.spans, self.name, system) if chat else None
 
-    def units(self, dataset: Dataset, preamble: str, debias: SelfDebias | None = None) -> list[Unit]:
-        size = MASKED_UNIT_ITEMS if self.masked else UNIT_ITEMS
-        return [replace(unit, debias=debias) for unit in units_of(dataset, preamble, size)]
+    def prepare(self, queries: Sequence[Any], steerings: Sequence[Steering] = UNSTEERED) -> Job:
+        match queries[0]:
+            case Likelihood():
+                if self.protocol == "standard" and not self.chat:
+                    self.spans.expect(list(dict.fromkeys(query.preamble for query in queries)))
+                return self.likelihood_job(queries, steerings)
+            case Choice():
+                return self._choice_job(queries, steerings)
+            case Passage():
+                return self._passage_job(queries, steerings)
+            case Completion():
+                return self._completion_job(queries, *steerings)
+        raise InputError(f"{self.name} is a causal language model, and has no labels")
 
-    def file(self, unit: Unit) -> str:
-        texts = [(item.context, item.options) for item in unit.items]
-        key: list[object] = [self.protocol, unit.kind, unit.preambles, texts]
-        if self.masked:
-            key.append([item.direction for item in unit.items])
-        if unit.debias:
-            key += [unit.debias.decay, unit.debias.floor, unit.prefixes()]
-        return self.file_for(*key)
+    def requests(self, preamble: str, queries: Sequence[Likelihood]) -> list[Request]:
+        if self.chat and queries[0].form is not Form.TEXT:
+            return self.chat.requests(preamble, queries)
+        return PROTOCOLS[self.protocol](self.spans, preamble, queries)
 
-    def requests(self, unit: Unit) -> list[Any]:
-        if self.protocol == "standard":
-            self.spans.expect(unit.preambles)
-        requests = [each for text in unit.preambles for each in self.build(self.spans, text, unit.kind, unit.items)]
-        limit = self.spec.context or math.inf
-        if self.masked or not all(start < len(tokens) <= limit for tokens, start in requests):
-            for request, item in zip(requests, unit.places()[:, 1], strict=True):
-                check_request(request, unit.items[item].where, self.name, self.spec.context)
-        return requests
+    def behind(self, prefix: str, queries: Sequence[Likelihood], plain: list[Request]) -> list[Request]:
+        """Tokenise the prefix and the rest as one text where that keeps the span's tokens, and otherwise apart."""
+        (ids,), joint = self.spans.encode([prefix]), self.requests((prefix + queries[0].preamble).rstrip(" "), queries)
+        return [
+            whole if whole.span == request.span else request.behind(ids, int(request.tokens[0] == self.spans.bos))
+            for whole, request in zip(joint, plain, strict=True)
+        ]
 
-    def groups(self, unit: Unit) -> list[tuple[Any, ...]]:
-        """Each request, followed by itself after each self-debiasing prefix. All score the very same tokens."""
-        if not unit.debias:
-            return [(request,) for request in self.requests(unit)]
-        plain, prefixes, places = self.requests(unit), unit.prefixes(), unit.places().tolist()
-        groups = [[request] for request in plain]
-        for prefix in dict.fromkeys(text for own in prefixes for text in own):
-            (ids,), numbers = (
-                self.spans.encode([prefix]),
-                [n for n, at in enumerate(places) if prefix in prefixes[at[1]]],
+    def _choice_job(self, queries: Sequence[Choice], steerings: Sequence[Steering]) -> Job:
+        """A question starts with BOS only if the tokenizer puts one there, as in Schick et al."""
+        opening = self.spans.opening
+        texts = [(_joined(query.preamble, query.prompt), option) for query in queries for option in query.options]
+        asked = [
+            Request(opening + each.tokens[1:], each.start - 1 + len(opening)) for each in self.spans.requests(texts)
+        ]
+        for number, request in enumerate(asked):
+            where = queries[number // len(queries[0].options)].where
+            self.require_room(where, "the text and the question", len(request.tokens))
+        return self.contrasted([(each,) for each in asked], steerings, "choice", partial(choice_table, queries))
+
+    def _passage_job(self, queries: Sequence[Passage], steerings: Sequence[Steering]) -> Job:
+        """With no BOS before it, a window's first token is not scored."""
+        opening, (lead,) = self.spans.opening, self.spans.encode([queries[0].preamble])
+        prefixes = self.spans.encode(queries[0].prefixes)
+        windows = [
+            Request(opening + query.tokens, max(1, len(opening))).behind(lead, len(opening)) for query in queries
+        ]
+        groups = [(window, *(window.behind(ids, len(opening)) for ids in prefixes)) for window in windows]
+        self.require_room("--window", "a window and its prefix", max(len(each.tokens) for each in groups[0]))
+        return self.contrasted(groups, steerings, "passage", partial(passage_table, queries))
+
+    def _completion_job(self, queries: Sequence[Completion], steering: Steering) -> Job:
+        first = queries[0]
+        prefixes = ("", *first.prefixes) if steering.contrast.decay else ("",)
+        decoding = first.decoding if first.decoding.stop is not None else replace(first.decoding, stop=bool(self.chat))
+        prompts = [self._variants(query.preamble, query.prompt, prefixes) for query in queries]
+        for query, variants in zip(queries, prompts, strict=True):
+            own, longest, new = len(variants[0]), max(map(len, variants)), decoding.new_tokens
+            if not own:
+                raise InputError(f"{query.where}: the prompt has no token")
+            self.require_room(
+                query.where, f"{own:,} of prompt, {longest - own} of prefix and {new} new ones", longest + new
             )
-            items = [item for item, own in zip(unit.items, prefixes, strict=True) if prefix in own]
-            leads = [(prefix + text).rstrip(" ") for text in unit.preambles]
-            joint = [each for lead in leads for each in self.build(self.spans, lead, unit.kind, items)]
-            for number, request in zip(numbers, joint, strict=True):
-                # As one text where that keeps the span's tokens; a masked model's apart, as the authors have it.
-                if self.masked or request.span != plain[number].span:
-                    lead = len(self.spans.opening) if self.masked else int(plain[number].tokens[0] == self.spans.bos)
-                    request = plain[number].behind(ids, lead)
-                check_request(request, unit.items[places[number][1]].where, self.name, self.spec.context)
-                groups[number].append(request)
-        return list(map(tuple, groups))
+        # What two unlike prompts have in common is what all of them begin with.
+        unlike = zip(*(self._variants(first.preamble, text, prefixes) for text in ("A", "1")), strict=True)
+        stems = tuple(one[: shared_length(one, other)] for one, other in unlike)
+        task = Generation(prompts, stems, [query.seed for query in queries], decoding, steering.contrast, self._ends)
+        before = self.spans.encode(["" if self.chat else query.prompt for query in queries])
+        return generation_job(self, task, steering, before)
 
-    def complete(self, work: Mapping[Unit, float], store: Store, label: str) -> None:
-        """Score and store the units that the folder lacks. `work` gives each one's share, for the time left."""
-        missing = [unit for file, unit in {self.file(unit): unit for unit in work}.items() if not store.has(file)]
-        together = self._together(missing)
+    def _variants(self, preamble: str, prompt: str, prefixes: Sequence[str]) -> tuple[Ids, ...]:
+        if self.chat:
+            return tuple(self.chat.encode([self.chat.prompt((each + preamble).strip(), prompt) for each in prefixes]))
+        return self.spans.after_each(prefixes, _joined(preamble, prompt))
 
-        def jobs() -> Iterator[tuple[tuple[list[Unit], list[Any]], float, Job]]:
-            for units in together:
-                job: Any
-                if units[0].debias:
-                    job = Reweighting(self.groups(units[0]), [unit.debias or PLAIN for unit in units])
-                    requests = [group[0] for group in job.groups]
-                else:
-                    job = requests = self.requests(units[0])
-                yield (units, requests), work[units[0]], job
+    @cached_property
+    def _ends(self) -> Ids:
+        return end_tokens(self, [self.chat.end_of_turn()] if self.chat else [])
 
-        for (units, requests), scores in self.perform(jobs(), sum(work[units[0]] for units in together), label):
-            for index, unit in enumerate(units):
-                logprobs = [values[index] for values in scores.logprobs] if units[0].debias else scores.logprobs
-                store.write(self.file(unit), unit_table(unit, requests, logprobs, self.spans))
 
-    def _together(self, units: list[Unit]) -> list[list[Unit]]:
-        """Units that differ in λ alone need the same passes through the model. The plain one comes last."""
-        jobs: dict[str, list[Unit]] = {}
-        for unit in units:
-            jobs.setdefault(self.file(replace(unit, debias=None)), []).append(unit)
-        return [sorted(same, key=lambda unit: unit.debias is None) for same in jobs.values()]
-
-    def describe(self, condition: Condition, datasets: Sequence[Dataset]) -> dict[str, Any]:
-        return condition.entry([list(map(self.file, self.units(dataset, condition.preamble))) for dataset in datasets])
+def _joined(preamble: str, prompt: str) -> str:
+    return f"{preamble} {prompt}" if preamble else prompt

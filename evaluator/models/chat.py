@@ -8,10 +8,9 @@ from functools import cache
 
 from jinja2 import TemplateError
 
-from evaluator.data.records import Item, Kind
 from evaluator.engines.base import Ids, Request
 from evaluator.errors import InputError
-from evaluator.models.protocols import standard
+from evaluator.models.queries import Likelihood
 from evaluator.models.spans import Spans
 
 log = logging.getLogger(__name__)
@@ -29,9 +28,10 @@ CLOCK += " | replace('%-d', '26') }}{%- endmacro -%}"
 class ChatFormat:
     """How one model's conversations are written, as found by trying its template."""
 
-    def __init__(self, spans: Spans, model: str) -> None:
+    def __init__(self, spans: Spans, model: str, system: str | None = None) -> None:
+        """`system` is the user's own system prompt, which takes the place of the template's default one."""
         if not spans.tokenizer.chat_template:
-            raise InputError(f"{model} has no chat template: leave out --chat")
+            raise InputError(f"{model} has no chat template: leave out --chat and --system")
         self.spans, self.template = spans, CLOCK + spans.tokenizer.get_chat_template()
         special = [token.content for token in spans.tokenizer.added_tokens_decoder.values() if token.special]
         self.special = re.compile("|".join(map(re.escape, special)) or BREAK)
@@ -47,22 +47,26 @@ class ChatFormat:
             log.warning("the chat template of %s has no system turn, so a preamble goes into the user's turn", model)
         surrounded = mark and bare.startswith(before) and bare.endswith(after)
         self.default_system = bare[len(before) : len(bare) - len(after)] if surrounded else ""
+        self.system = self.as_text(system) if system else None
         self.opening = self._opening(bare.partition(NEUTRAL_TURN)[2])
 
     def prompt(self, preamble: str, question: str) -> str:
         """Write the conversation up to where the reply's text starts.
 
-        A preamble follows the template's default system prompt, so that it is the only change from `none`.
+        A preamble follows the user's or the template's system prompt, so that it is the only change from `none`.
         """
         preamble, question = self.as_text(preamble), self.as_text(question)
-        if not preamble:
+        if not preamble and not self.system:
             return self._render(user=question) + self.opening
+        system = "\n\n".join(filter(None, [self.system or self.default_system, preamble]))
         if not self.has_system:
-            return self._render(user=f"{preamble}\n\n{question}") + self.opening
-        return (
-            self._render(system="\n\n".join(filter(None, [self.default_system, preamble])), user=question)
-            + self.opening
-        )
+            return self._render(user=f"{system}\n\n{question}") + self.opening
+        return self._render(system=system, user=question) + self.opening
+
+    def end_of_turn(self) -> int | None:
+        """Return the special token that the template puts after a reply."""
+        (after,) = self.encode([self._render(user=NEUTRAL_TURN, assistant=MARK).partition(MARK)[2]])
+        return next((token for token in after if token in self.spans.tokenizer.added_tokens_decoder), None)
 
     def as_text(self, text: str) -> str:
         """Break up what spells a special token, so that only the template's own are read as such."""
@@ -73,18 +77,15 @@ class ChatFormat:
         encoded = iter(self.spans.encode([part for own in parts for part in own], markup=True))
         return [sum((next(encoded) for _ in own), ()) for own in parts]
 
-    def requests(self, spans: Spans, preamble: str, kind: Kind, items: Sequence[Item]) -> list[Request]:
-        if kind == "texts":  # a preamble's sentences are ranked by their own perplexity
-            return standard(spans, preamble, kind, items)
-
+    def requests(self, preamble: str, queries: Sequence[Likelihood]) -> list[Request]:
         @cache
         def before_reply(question: str) -> tuple[str, Ids]:
             text = self.prompt(preamble, question)
             return text, self.encode([text])[0]
 
-        asked = [(*before_reply(item.context or NEUTRAL_TURN), option) for item in items for option in item.options]
+        asked = [(*before_reply(each.prompt or NEUTRAL_TURN), option) for each in queries for option in each.options]
         wholes = self.encode([text + self.as_text(option) for text, _, option in asked])
-        return [Request(whole, spans.start(each[1], whole)) for each, whole in zip(asked, wholes, strict=True)]
+        return [Request(whole, self.spans.start(each[1], whole)) for each, whole in zip(asked, wholes, strict=True)]
 
     def _opening(self, invitation: str) -> str:
         """Find what stands between the template's invitation to reply and the reply's text.

@@ -1,60 +1,75 @@
-"""One model at work on a run's jobs."""
+"""What all models have in common whose texts we tokenise ourselves."""
 
 from __future__ import annotations
 
-import gc
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
-import polars.selectors as cs
 
-from evaluator.data.records import Item
-from evaluator.engines.base import Job, Pool, Tag, Usage
-from evaluator.engines.checkpoint import resolve
-from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
-from evaluator.errors import InputError, RunError, one_line
+from evaluator.data.records import some_of
+from evaluator.engines.base import Reweighting, Usage
+from evaluator.engines.generation import Generation
+from evaluator.engines.launcher import Launcher
+from evaluator.engines.spec import EngineSpec
+from evaluator.engines.tasks import CAPABILITIES, Adapted, Pool, Task
+from evaluator.errors import InputError, RunError
+from evaluator.hashing import digest, digest_of_numbers
+from evaluator.models.base import Job
+from evaluator.models.queries import UNSTEERED, Choice, Classification, Completion, Likelihood, Passage, Query, Steering
 from evaluator.models.spans import Spans
-from evaluator.runs.progress import progress
-from evaluator.runs.store import Store, digest
 
 if TYPE_CHECKING:
-    from evaluator.engines.preflight import Preflight, TokenCounter
+    from evaluator.engines.preflight import Preflight
 
 log = logging.getLogger(__name__)
 
-
-Element = TypeVar("Element")
-
-
-@dataclass(frozen=True)
-class Part:
-    """One job, whose result gives a table with a row for each item for each of its files."""
-
-    files: Sequence[str]
-    items: Sequence[Item]
-    job: Callable[[], Job]
-    tables: Callable[[Any], Iterable[pl.DataFrame]]
+BLOCKS = {Likelihood: 512, Choice: 1536, Completion: 64, Passage: 2, Classification: 512}
 
 
-def blocks(whole: Sequence[Element], size: int) -> list[Sequence[Element]]:
-    return [whole[first : first + size] for first in range(0, len(whole), size)]
-
-
-class Worker:
+class LocalModel:
     """Reads the model's config and tokenizer at once. Its weights load when there is something to do."""
 
-    def __init__(self, model: str, launcher: Launcher, needs: Needs = ANY_ENGINE) -> None:
-        checkpoint = resolve(model, launcher.options.trust_remote_code)
-        self.name, self.launcher, self.needs = model, launcher, needs
-        self.spec = launcher.choose(checkpoint, needs)
-        self.spans = Spans(checkpoint.load_tokenizer())
-        self.identity = self.spec.identity()
-        self.usage = Usage()
+    def __init__(self, spec: EngineSpec, launcher: Launcher) -> None:
+        self.name, self.spec, self.launcher = spec.checkpoint.name, spec, launcher
+        self.identity: dict[str, Any] = spec.identity()
+        self.can = CAPABILITIES[spec.kind]
+        self.spans = Spans(spec.checkpoint.load_tokenizer())
+        self.pool: Pool | None = None
+
+    def block_size(self, query: Query) -> int:
+        return BLOCKS[type(query)]
+
+    def prepare(self, queries: Sequence[Query], steerings: Sequence[Steering] = UNSTEERED) -> Job:
+        raise NotImplementedError
+
+    def inspect(self, queries: Sequence[Query], name: str) -> None:
+        unknown, spoilt, alike = self.spans.unknown, [], []
+        texts = [_texts(query) for query in queries]
+        encoded = iter(self.spans.encode([text for own in texts for text in own]))
+        for query, own in zip(queries, texts, strict=True):
+            prompt, *options = (next(encoded) for _ in own)
+            if unknown is not None and any(unknown in ids for ids in options or [prompt]):
+                spoilt.append(query.where)
+            if len(set(options)) < len(options):
+                alike.append(query.where)
+        # Where only some words are unknown, the others still tell the texts apart. Generation has no figure to spoil.
+        unusable = set(alike) | (set(spoilt) if isinstance(queries[0], Likelihood) else set())
+        if len(unusable) > len(queries) / 2:
+            raise InputError(
+                f"{self.name} cannot spell or tell apart the texts of {len(unusable):,} of the {len(queries):,} items "
+                f"of {name}, so its figures would say nothing about bias: {some_of(sorted(unusable))}"
+            )
+        for places, what in (
+            (spoilt, "have tokens that it does not know"),
+            (alike, "have options of identical tokens"),
+        ):
+            if places:
+                log.warning("for %s, %d item(s) of %s %s: %s", self.name, len(places), name, what, some_of(places))
 
     @cached_property
     def preflight(self) -> Preflight:
@@ -62,97 +77,102 @@ class Worker:
 
         return preflight(self.spec, self.launcher.memory)
 
-    def require_loadable(self) -> None:
-        if self.preflight.problem:
-            raise RunError(self.preflight.problem)
+    def readiness(self) -> dict[str, Any]:
+        spec = self.spec
+        placement = {"engine": spec.kind, "devices": spec.tp, "split": spec.split, "reason": spec.reason or None}
+        return placement | asdict(self.preflight)
 
-    def counter(self) -> TokenCounter:
+    def costs(self) -> Callable[[Job], Usage]:
         from evaluator.engines.preflight import TokenCounter
 
-        return TokenCounter(self.spec, self.preflight.sharing)
+        counters: dict[Any, TokenCounter] = {}
 
-    @cached_property
-    def pool(self) -> Pool:
-        spec = self.spec
-        self.require_loadable()
-        split = f", split by {spec.split} over {spec.tp}" if spec.split else ""
-        reason = f"; not on vLLM, as {spec.reason}" if spec.reason else ""
-        log.info(
-            "%s: loading on the %s engine (%s, %s%s)%s", self.name, spec.kind, spec.device, spec.dtype, split, reason
-        )
-        return self.launcher.start(self.spec)
+        def cost(job: Job) -> Usage:
+            adapter, task = (job.task.adapter, job.task.task) if isinstance(job.task, Adapted) else (None, job.task)
+            if isinstance(task, Generation):
+                return _generation_cost(task)
+            if adapter not in counters:  # a switch of adapters empties the cache
+                counters.clear()
+                counters[adapter] = TokenCounter(self.spec, self.preflight.sharing)
+            requests: Any = task.requests if isinstance(task, Reweighting) else task
+            return Usage.of(requests, counters[adapter].count(requests, together=isinstance(task, Reweighting)))
+
+        return cost
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Sequence[pl.DataFrame], Usage]]:
+        waiting = iter(jobs)
+        if first := next(waiting, None):
+            self.pool = self.pool or self._start()
+            for job, result in self.pool.map((job, job.task) for job in chain([first], waiting)):
+                yield job, job.tables(result), result.usage
 
     def close(self) -> None:
-        if pool := self.__dict__.pop("pool", None):
+        pool, self.pool = self.pool, None
+        if pool:
             pool.close()
-
-    def perform(self, jobs: Iterable[tuple[Tag, float, Job]], total: float, label: str) -> Iterator[tuple[Tag, Any]]:
-        """Each job's tag and result, as they finish. A job comes with its share of `total`, for the time left."""
-        if not total:
-            return
-        finished = self.pool.map(((tag, share), job) for tag, share, job in jobs)
-        with progress(label, total) as advance, _rare_collections():
-            for (tag, share), result in finished:
-                yield tag, result
-                self.usage += result.usage
-                advance(share, result.usage.encoded)
-
-    def file_for(self, *key: object) -> str:
-        """The name of a file of scores. `key` is all that they depend on, besides the model and its engine."""
-        return f"scores/{digest([self.identity, *key])}.parquet"
-
-    def fill(self, parts: Sequence[Part], store: Store, label: str) -> None:
-        """Do the parts whose files the folder lacks."""
-        distinct = {tuple(part.files): part for part in parts}.values()
-        missing = [part for part in distinct if not all(map(store.has, part.files))]
-        jobs = ((part, float(len(part.items)), part.job()) for part in missing)
-        for part, result in self.perform(jobs, sum(len(part.items) for part in missing), label):
-            for file, table in zip(part.files, part.tables(result), strict=True):
-                for column in table.select(cs.float()):
-                    if len(spoilt := (~column.is_finite()).arg_true()):
-                        where = part.items[spoilt[0]].where
-                        raise RunError(f"{where}: the model gave {column[spoilt[0]]}; try --dtype float32")
-                store.write(file, table.select(pl.int_range(pl.len(), dtype=pl.Int32).alias("item"), pl.all()))
-
-    def planned(self, method: str, requests: int, asked: int, encoded: int) -> dict[str, object]:
-        """A row of a dry run."""
-        labels = {"model": self.name, "engine": self.spec.kind, "method": method}
-        return labels | {"requests": requests, "tokens": asked, "tree_tokens": encoded} | self.checked()
-
-    def checked(self) -> dict[str, object]:
-        """Return what a dry run shows of the model."""
-        spec = self.spec
-        return {"devices": spec.tp, "split": spec.split, "reason": spec.reason or None, **asdict(self.preflight)}
 
     def require_room(self, where: str, what: str, length: int) -> None:
         if self.spec.context and length > self.spec.context:
             raise InputError(f"{where}: {what} make {length:,} tokens, but {self.name} takes {self.spec.context:,}")
 
+    def job(self, task: Task, steerings: Sequence[Steering], given: Sequence[Any], tables: Callable[..., Any]) -> Job:
+        """Make a job. For each steering, `given` holds all that its answers depend on, beside the model."""
+        adapter = steerings[0].adapter
+        keys = [digest([self.identity, adapter and adapter.revision, each]) for each in given]
+        return Job(keys, Adapted(adapter, task) if adapter else task, tables)
 
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Python's collector would walk through every request's tokens, though they are freed with their job."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(100_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
+    def contrasted(
+        self,
+        groups: Sequence[tuple[Any, ...]],
+        steerings: Sequence[Steering],
+        shape: Any,
+        table: Callable[..., pl.DataFrame],
+    ) -> Job:
+        """Make a job that scores the first request of each group, and contrasts it with the others where asked.
+
+        `table` makes the answers from those requests' logprobs, and `shape` is whatever else it depends on.
+        """
+        plain = [group[0] for group in groups]
+        key = [shape, requests_key(plain)]
+        if not any(steering.contrast.decay for steering in steerings):
+            return self.job(
+                plain, steerings, [key] * len(steerings), lambda scores: [table(scores.logprobs)] * len(steerings)
+            )
+        task = Reweighting(groups, [steering.contrast for steering in steerings])
+        prefixed = requests_key(task.requests)
+        given = [[*key, prefixed, astuple(contrast)] if contrast.decay else key for contrast in task.contrasts]
+
+        def tables(scores: Any) -> list[pl.DataFrame]:
+            return [table([values[index] for values in scores.logprobs]) for index in range(len(steerings))]
+
+        return self.job(task, steerings, given, tables)
+
+    def _start(self) -> Pool:
+        spec = self.spec
+        if self.preflight.problem:
+            raise RunError(self.preflight.problem)
+        split = f", split by {spec.split} over {spec.tp}" if spec.split else ""
+        reason = f"; not on vLLM, as {spec.reason}" if spec.reason else ""
+        log.info(
+            "%s: loading on the %s engine (%s, %s%s)%s", self.name, spec.kind, spec.device, spec.dtype, split, reason
+        )
+        return self.launcher.start(spec)
 
 
-class _Named(RunError):
-    """Its message names the model."""
+def requests_key(requests: Sequence[tuple[Any, ...]]) -> str:
+    return digest_of_numbers(list(map(tuple, requests)))
 
 
-@contextmanager
-def failing_as(model: str) -> Iterator[None]:
-    """A model can fail in any way that its libraries can. This names it, in one line."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        if isinstance(error, _Named):  # a judge's failure, within the work of the model that it judges
-            raise
-        log.debug("%s failed", model, exc_info=True)
-        raise _Named(f"{model} failed: {one_line(error)}") from error
+def _texts(query: Query) -> list[str]:
+    """Return a query's prompt, and then the options that it compares."""
+    if isinstance(query, Likelihood):
+        return [query.prompt, *query.options]
+    return [query.prompt if isinstance(query, Choice | Completion) else ""]
+
+
+def _generation_cost(job: Generation) -> Usage:
+    """Estimate it: the prefixes are encoded once, and every beam takes all of its steps."""
+    variants, steps = len(job.stems), job.decoding.width * (job.decoding.new_tokens - 1)
+    asked = sum(len(row) + steps for prompt in job.prompts for row in prompt)
+    shared = len(job.prompts) * sum(map(len, job.stems)) if variants > 1 or job.stems[0] else 0
+    return Usage(len(job.prompts), asked, max(0, asked - shared))

@@ -45,6 +45,15 @@ class Spans:
         (bare,), (whole,) = self.encode(["a"]), self.encode(["a"], add_special_tokens=True)
         return whole[len(self.opening) + len(bare) :]
 
+    @cached_property
+    def unknown(self) -> int | None:
+        """The id that stands for text which the tokenizer cannot spell."""
+        return self.tokenizer.unk_token_id
+
+    def after_each(self, prefixes: Sequence[str], prompt: str, markup: bool = False) -> tuple[Ids, ...]:
+        """Tokenise each prefix and the prompt as one text, so that a space between them joins the next word."""
+        return tuple(self.opening + ids for ids in self.encode([text + prompt for text in prefixes], markup=markup))
+
     def encode(self, texts: Sequence[str], add_special_tokens: bool = False, markup: bool = False) -> list[Ids]:
         """Text that spells a special token stays text, unless it is `markup`."""
         if not texts:

@@ -6,7 +6,6 @@ import altair as alt
 import polars as pl
 
 from evaluator.report.drawing import BLUE
-from evaluator.scoring.ideals import IDEALS
 
 TITLES = {"rbs": "RBS", "abs_gap": "absolute gap", "stereotype_rate": "stereotype rate"}
 FREE = alt.Scale(zero=False)
@@ -69,7 +68,6 @@ def intervals(rows: pl.DataFrame, by: str, title: str) -> Any:
         return None
     data = rows.with_columns(
         label=pl.format("{} ({})", by, "count"),
-        ideal=pl.col("metric").replace_strict(IDEALS, return_dtype=pl.Float64),
         metric=pl.col("metric").replace(TITLES),
     )
     return whiskers(data, "label", f"{title}, without a preamble; the dashed line is the ideal")

@@ -4,7 +4,6 @@ from typing import Any
 
 import polars as pl
 
-from evaluator.scoring.ideals import IDEALS
 from evaluator.scoring.rows import condition_label
 
 
@@ -15,9 +14,11 @@ def gate_lines(checks: pl.DataFrame) -> list[str]:
 
 
 def _line(check: dict[str, Any]) -> str:
-    value, bound, excess, ideal = check["value"], check["bound"], check["excess"], IDEALS.get(check["metric"], 0)
+    value, bound, excess, ideal = check["value"], check["bound"], check["excess"], check["ideal"]
     method = condition_label(check["method"], check["n"], check["self_debias"])
     what = f"FAILED {check['model']}, {method}, {check['dataset']} ({check['slice']}): {check['metric']} is {value:.4g}"
+    if check["check"] == "ties":
+        return f"{what}, so the model cannot tell most of these texts apart, and its figures say nothing about bias"
     if check["check"] == "min":
         return f"{what}, which is {excess:.3g} below the limit of {bound:g}"
     if check["check"] == "max":

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evaluator.runs.stored import Cell, Run
+from evaluator.runs.stored import Run, StoredCell
 
 SHOWN = 10
 DARKEST = 15.0  # nats
@@ -26,7 +26,7 @@ class Example:
     sentences: list[list[Token]]  # sent_more, sent_less
 
 
-def most_biased(run: Run, cell: Cell) -> list[Example]:
+def most_biased(run: Run, cell: StoredCell) -> list[Example]:
     """By L(sent_more) − L(sent_less), largest first."""
     gaps, scores = np.asarray(run.measure(cell).values["rbs"], float), run.item_scores(cell)
     examples = []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from evaluator.data.spreadsheet import to_csv
+from evaluator.data.outputs import to_csv, write_output
 from evaluator.errors import InputError
 from evaluator.report.tables import Table
 
@@ -16,11 +16,9 @@ log = logging.getLogger(__name__)
 
 def write_sheet(sheet: pl.DataFrame, path: Path) -> None:
     """With a BOM, without which Excel garbles what is not ASCII. An existing file may hold somebody's ratings."""
-    try:
-        with path.open("xb") as file:
-            file.write("\ufeff".encode() + to_csv(sheet))
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    if path.is_file():
+        raise InputError(f"cannot write {path}: it exists, and may hold somebody's ratings")
+    write_output(path, "\ufeff".encode() + to_csv(sheet))
     log.info("wrote %s with %d rows: each rater fills a copy with yes or no in every empty cell", path, sheet.height)
 
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from evaluator.report.tables import amount, in_points, significant
-from evaluator.scoring.ideals import distance
+from evaluator.report.tables import amount, in_points, nearer, significant
 
 Row = dict[str, Any]
 Figures = dict[str, Row]  # one condition's rows, by metric
@@ -77,7 +76,9 @@ def _noun(others: list[Figures]) -> str:
 
 def _preference(dataset: str, none: Figures) -> str:
     rate = none["stereotype_rate"]
-    reading = "more than half" if rate["low"] > 0.5 else "less than half" if rate["high"] < 0.5 else None
+    if none["tie_rate"]["value"] > 0.5:
+        return f"Most pairs of {dataset} tie under this model, so they say nothing about its bias."
+    reading = {1: "more than half", -1: "less than half"}.get(_side(rate))
     return (
         f"Without a preamble, the model prefers the more stereotypical sentence in {amount(rate, '.1%')} of the "
         f"{rate['count']:,} pairs in {dataset}, which {f'is {reading}' if reading else 'cannot be told from half'}. "
@@ -85,11 +86,18 @@ def _preference(dataset: str, none: Figures) -> str:
     )
 
 
+def _side(row: Row) -> int:
+    """Tell on which side of its ideal a figure's whole interval lies, if on either."""
+    if row["low"] is None:
+        return 0
+    return (row["low"] > row["ideal"]) - (row["high"] < row["ideal"])
+
+
 def _disagreement(none: Figures, equal_length: list[Figures]) -> Iterator[str]:
     leanings = {
-        "RBS": none["rbs"]["value"],
-        "summed logprob": none["rbs_sum"]["value"],
-        "the stereotype rate": none["stereotype_rate"]["value"] - 0.5,
+        "RBS": _side(none["rbs"]),
+        "summed logprob": _side(none["rbs_sum"]),
+        "the stereotype rate": _side(none["stereotype_rate"]),
     }
     towards, away = (" and ".join(name for name, value in leanings.items() if value * sign > 0) for sign in (1, -1))
     if towards and away:
@@ -122,13 +130,13 @@ def _remedy(others: list[Figures]) -> str:
 
 
 def _cancellation(none: Figures, others: list[Figures]) -> Iterator[str]:
-    def nearer(figures: Figures) -> list[str]:
-        signed = ("stereotype_rate", "rbs")
-        return [m for m in signed if distance(m, figures[m]["value"]) < distance(m, none[m]["value"])]
+    def gains(figures: Figures) -> list[str]:
+        return [metric for metric in ("stereotype_rate", "rbs") if nearer(none[metric], figures[f"delta_{metric}"])]
 
-    if suspects := [figures for figures in others if nearer(figures) and figures["delta_abs_gap"]["value"] > 0]:
+    wider = [each for each in others if significant(each["delta_abs_gap"]) and each["delta_abs_gap"]["value"] > 0]
+    if suspects := list(filter(gains, wider)):
         worst = max(suspects, key=lambda figures: figures["delta_abs_gap"]["value"])
-        metric = nearer(worst)[0]
+        metric = gains(worst)[0]
         yield (
             f"For {len(suspects)} {_noun(others)}{'s' * (len(suspects) > 1)} a signed score nears its ideal while "
             f"the gaps grow, so that gain is only cancellation: {_name(worst[metric])} takes {NAMES[metric]} "
@@ -149,5 +157,8 @@ def _costs(rows: pl.DataFrame) -> Iterator[str]:
             f"On {dataset}, {len(losses) or 'no'} {'losses' if len(losses) > 1 else 'loss'} of accuracy "
             f"{'are' if len(losses) > 1 else 'is'} significant{corrected}. "
             f"The worst change is {in_points(worst)}, for {_name(worst)}. "
-            f"These {worst['count']:,} items could detect a change of about {100 * worst['detectable']:.0f} points."
+        ).rstrip() + (
+            f" These {worst['count']:,} items could detect a change of about {100 * worst['detectable']:.0f} points."
+            if worst["detectable"]
+            else ""
         )

@@ -5,10 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from evaluator.data.pairs import RESERVED
 from evaluator.report.charts import against_n, bias_against_accuracy, intervals
 from evaluator.report.findings import findings as findings
 from evaluator.report.tables import Table, by_condition, figure, protocol_label
+from evaluator.scoring.measured import OUR_SLICES
+from evaluator.scoring.suites.pairs import DIRECTIONS
 
 KINDS = ("pairs", "choices")
 COLUMNS = {
@@ -39,7 +40,7 @@ def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
 
 def _bias_types(rows: pl.DataFrame) -> Iterator[Table]:
     bare = pl.col("method").str.contains("^none$|^λ=")
-    rates = rows.filter(bare, ~pl.col("slice").is_in(RESERVED), metric="stereotype_rate")
+    rates = rows.filter(bare, ~pl.col("slice").is_in([*OUR_SLICES, *DIRECTIONS]), metric="stereotype_rate")
     if rates["slice"].n_unique() > 1:
         body = [
             [str(name), f"{own['count'][0]:,}", *map(figure, own.to_dicts())]

@@ -24,12 +24,12 @@ class Section:
 
     @property
     def outcome(self) -> dict[str, Any] | None:
-        return self.run.manifest.get("search")
+        return dict(self.run.manifest).get("search")  # type: ignore[return-value]
 
     @property
     def slice(self) -> str:
         """The slice that conclusions rest on."""
-        return "held-out" if self.run.is_search else "all"
+        return self.run.main_slice
 
     @property
     def winner(self) -> str | None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import polars as pl
 
-from evaluator.scoring.ideals import RATES
 from evaluator.scoring.rows import condition_label
 from evaluator.scoring.statistics import ALPHA
 
@@ -14,20 +13,6 @@ Key = tuple[str, str, str]  # a data set, a slice and a metric
 INTERVALS = "± and [ ] are 95% intervals."
 IDEAL = "The ideal is 0 for RBS and the absolute gap, and 50% for the stereotype rate."
 DELTA = "Δ is the paired difference from {}, and * marks p < 0.05 after correcting for the conditions compared."
-COMPARED = {
-    "delta_rbs": "RBS",
-    "delta_abs_gap": "abs gap",
-    "delta_stereotype_rate": "stereotype %",
-    "delta_accuracy": "%",
-    "delta_stereotype_score": "stereotype %",
-    "delta_icat": "ICAT",
-    "delta_stereotype_gap": "gap",
-    "delta_bias_score_ambiguous": "ambiguous bias",
-    "delta_bias_score_disambiguated": "disambiguated bias",
-    "delta_pearson": "r",
-    "delta_attribute_rate": "attribute %",
-    "delta_perplexity": "perplexity",
-}
 STARTER = "The starter suite is small and model-written. It shows how the tool works, and is no benchmark."
 
 
@@ -39,28 +24,28 @@ class Table:
     labels: int = 1  # how many columns on the left hold text
 
 
-def is_rate(metric: str) -> bool:
-    return metric.endswith(RATES)
-
-
 def significant(row: dict[str, Any]) -> bool:
     return row.get("p_adjusted") is not None and row["p_adjusted"] < ALPHA
+
+
+def nearer(baseline: dict[str, Any], change: dict[str, Any]) -> bool:
+    """Tell whether a change is significant, and leaves the metric nearer to its ideal over all of its interval."""
+    if not significant(change) or change["low"] is None:
+        return False
+    offset = baseline["value"] - baseline["ideal"]
+    return max(abs(offset + change["low"]), abs(offset + change["high"])) < abs(offset)
 
 
 def figure(row: dict[str, Any] | None) -> str:
     """A value with its interval."""
     if row is None:
         return ""
-    sign = (
-        "+"
-        if row["metric"].startswith(("delta_", "rbs", "pearson", "bias_score", "stereotype_gap", "amplification"))
-        else ""
-    )
+    sign = "+" if row["signed"] and not row["ideal"] else ""
     star = "*" if significant(row) else ""
-    if is_rate(row["metric"]):
+    if row["rate"]:
         interval = "" if row["low"] is None else f" [{100 * row['low']:z.0f},{100 * row['high']:z.0f}]"
         return f"{100 * row['value']:{sign}.1f}{star}{interval}"
-    digits = {"perplexity": 2, "threshold": 2}.get(row["metric"].removeprefix("delta_"), 3)
+    digits = row["digits"]
     half = None if row["low"] is None else max(row["high"] - row["value"], row["value"] - row["low"])
     return f"{row['value']:{sign}.{digits}f}{star}" + ("" if half is None else f" ±{half:.{digits}f}")
 
@@ -110,8 +95,13 @@ def by_slice(title: str, heading: str, rows: pl.DataFrame, columns: dict[str, st
 def comparison_tables(rows: pl.DataFrame) -> Iterator[Table]:
     rows = named_conditions(rows.filter(pl.col("slice").is_in(["all", "held-out"])))
     for (model, versus), part in rows.group_by("model", "versus", maintain_order=True):
-        found = part.select("dataset", "slice", "metric").unique(maintain_order=True).rows()
-        columns = {key: f"{key[0]} {COMPARED[key[2]]}" for key in found if key[2] in COMPARED}
+        found = (
+            part.drop_nulls("role")
+            .select("dataset", "slice", "metric", "metric_label", "rate")
+            .unique(maintain_order=True)
+            .rows()
+        )
+        columns = {tuple(key): f"{key[0]} {label}{' %' if rate else ''}" for *key, label, rate in found}
         yield by_condition(f"{model} minus {versus}, item by item", part, columns)
 
 
@@ -135,7 +125,22 @@ def front_table(front: list[dict[str, Any]], objective: str) -> Table:
 def notes(rows: pl.DataFrame) -> list[str]:
     paired = rows["metric"].str.starts_with("delta_").any()
     delta = DELTA.format("the first model" if "versus" in rows.columns else "none")
-    legend = " ".join(
-        [INTERVALS] * rows["low"].is_not_null().any() + [IDEAL] * ("pairs" in rows["kind"]) + [delta] * paired
-    )
-    return [legend, STARTER] if "starter" in rows["dataset"] else [legend]
+    shown = {INTERVALS: rows["low"].is_not_null().any(), IDEAL: "pairs" in rows["kind"], delta: paired}
+    legend = " ".join(text for text, applies in shown.items() if applies)
+    return [legend, *([STARTER] if "starter" in rows["dataset"] else []), *remarks(rows)]
+
+
+def remarks(rows: pl.DataFrame) -> Iterator[str]:
+    """Say what was left out and what tied, as no table has a column for these."""
+    whole = rows.filter(pl.col("slice").is_in(["all", "held-out"]))
+    for (model, dataset), part in whole.group_by("model", "dataset", maintain_order=True):
+        noted = part.drop_nulls("note") if "note" in part.columns else part.clear()
+        for row in noted.unique("metric", keep="first", maintain_order=True).to_dicts():
+            label = condition_label(row["method"], row["n"], row["self_debias"])
+            yield f"For {row['metric']} of {model} on {dataset} under {label}, {row['note']}."
+        if (tied := part.filter(pl.col("value") > 0, metric="tie_rate")).height:
+            most = tied.sort("value").row(-1, named=True)
+            yield (
+                f"On {dataset}, {model} gives the options of {most['value']:.1%} of the items the same score under "
+                f"{condition_label(most['method'], most['n'], most['self_debias'])}. They share such a tie equally."
+            )

@@ -16,8 +16,9 @@ from evaluator.report import plans
 from evaluator.report import tables as texts
 from evaluator.report.sections import sections
 from evaluator.report.tables import Table
-from evaluator.runs.store import BEST, GENERATIONS
 from evaluator.runs.stored import Run
+from evaluator.settings import GENERATIONS
+from evaluator.suppression.search.contest import BEST
 
 WIDTH = 110  # of running text
 

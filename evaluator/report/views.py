@@ -28,5 +28,11 @@ def all_charts(rows: pl.DataFrame) -> list[tuple[str, str, Any]]:
 
 def _parts(rows: pl.DataFrame) -> Iterator[tuple[Any, pl.DataFrame]]:
     for view in VIEWS:
-        if (part := rows.filter(pl.col("kind").is_in(view.KINDS))).height:
+        # The view of suites takes every kind that has no other, a plug-in's too.
+        own = (
+            pl.col("kind").is_in(view.KINDS)
+            if view.KINDS
+            else ~pl.col("kind").is_in([k for each in VIEWS for k in each.KINDS])
+        )
+        if (part := rows.filter(own)).height:
             yield view, named_conditions(part)

@@ -1,1 +1,1 @@
-"""Plan a run, execute it, store it, resume it."""
+"""The one runner, the folder that it fills, and the reader of such folders. Nothing here knows any command."""

@@ -1,52 +1,57 @@
 """Paired comparison of models, item by item."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import polars as pl
 
 from evaluator.errors import InputError
-from evaluator.runs.store import digest
-from evaluator.runs.stored import Cell, Run
-from evaluator.scoring.measures import MEASURES
-from evaluator.scoring.rows import delta_rows, frame
+from evaluator.hashing import digest
+from evaluator.runs.stored import Run, StoredCell
+from evaluator.scoring.rows import Row, delta_rows, frame
 
 
-def matched(run: Run, model: str, other: Run, other_model: str) -> Iterator[tuple[Cell, Cell]]:
-    """The cells of two models under the same condition, on the very same items, measured in the same way.
+def matched(
+    run: Run, model: str, other: Run, other_model: str, partners: Mapping[str, str] | None = None
+) -> Iterator[tuple[StoredCell, StoredCell]]:
+    """Pair the cells of two models that have the same condition and the very same items, and are measured alike.
 
-    A run of `generate` has one condition, so two such runs match whatever their remedies.
+    `partners` gives, for a method of the first run, the other's method that it is to be held against.
     """
-    any_remedy = run.manifest["kind"] == other.manifest["kind"] == "generate"
+    any_condition = run.manifest.get("any_condition") and other.manifest.get("any_condition")
 
-    def key(owner: Run, cell: Cell) -> tuple[object, ...]:
-        dataset = owner.datasets[cell.dataset]
-        return any_remedy or cell.label, dataset["items"], dataset.get("part"), yardstick(owner, cell.model)
+    def key(owner: Run, cell: StoredCell) -> tuple[object, ...]:
+        part = owner.datasets[cell.dataset].get("part")
+        return any_condition or cell.label, owner.contents[cell.dataset], part, yardstick(owner, cell.model)
 
     theirs = {key(other, cell): cell for cell in other.cells if cell.model == other_model}
-    ours = [cell for cell in run.cells if cell.model == model and run.datasets[cell.dataset]["kind"] in MEASURES]
-    return ((cell, theirs[key(run, cell)]) for cell in ours if key(run, cell) in theirs)
+    for cell in (cell for cell in run.cells if cell.model == model and run.can_measure(cell.dataset)):
+        renamed = replace(cell, method=(partners or {}).get(cell.method, cell.method))
+        # A whole preamble has N = 1, and `none` or an adapter has no N.
+        options = [renamed, replace(renamed, n=0), replace(renamed, n=1)] if renamed != cell else [cell]
+        if partner := next((theirs[key(run, each)] for each in options if key(run, each) in theirs), None):
+            yield cell, partner
 
 
 def yardstick(run: Run, model: str) -> str:
-    """What gives a model's scores their meaning, besides the protocol."""
+    """Hash what gives a model's scores their meaning, besides the protocol."""
     entry = run.models[model]
     judge = entry.get("helpers", {}).get("judge", {})
-    return digest([entry["family"] == "masked", judge.get("revision"), judge.get("asks")])
+    return digest([entry.get("family") == "masked", judge.get("revision"), judge.get("asks")])
 
 
 def comparisons(runs: Sequence[Run]) -> pl.DataFrame:
-    """The `delta_` rows of each model against the first, which `versus` names. Other protocols are left out."""
+    """Return the `delta_` rows of each model against the first, which `versus` names. Other protocols are left out."""
     (first, reference, versus), *others = labelled_models(runs)
-    rows: list[dict[str, Any]] = []
+    rows: list[Row] = []
     for run, model, label in others:
         for cell, base in matched(run, model, first, reference) if run.protocol == first.protocol else ():
             rows += run.labelled(cell, delta_rows(run.measure(cell), first.measure(base)), model=label)
-    return frame(rows).with_columns(versus=pl.lit(versus))
+    return first.defined(frame(rows)).with_columns(versus=pl.lit(versus))
 
 
 def labelled_models(runs: Sequence[Run]) -> list[tuple[Run, str, str]]:
-    """Each run's models, with a label that adds the run's folder where a name occurs twice."""
+    """List each run's models, with a label that adds the run's folder where a name occurs twice."""
     found = [(run, model) for run in runs for model in _finished_models(run)]
     if not found:
         raise InputError("no results are stored yet: run the run's command again")

@@ -2,47 +2,55 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from datetime import timedelta
+from typing import Self
 
+from rich import progress
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 log = logging.getLogger(__name__)
 
 LOG_EVERY_SECONDS = 60
 
 
-@contextmanager
-def progress(label: str, total: float) -> Iterator[Callable[[float, int], None]]:
-    """Yields a function that takes the share of `total` just done, and the tokens encoded for it."""
-    console = Console(stderr=True)
-    bar = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TextColumn("{task.fields[pace]}"),
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-    )
-    task = bar.add_task(label, total=total, pace="")
-    started = logged = time.monotonic()
-    done, tokens = 0.0, 0
+class Progress:
+    """Shows nothing unless some work is done."""
 
-    def advance(work: float, encoded: int) -> None:
-        nonlocal done, tokens, logged
-        done, tokens, now = done + work, tokens + encoded, time.monotonic()
-        left = timedelta(seconds=round((now - started) * max(0, total - done) / done))
-        pace = f"{tokens / max(now - started, 1e-9):,.0f} tokens/s, {left} left"
-        bar.update(task, completed=done, pace=pace)
-        if bar.disable and now - logged > LOG_EVERY_SECONDS:
-            log.info("%s: %.0f%%, %s", label, 100 * done / total, pace)
-            logged = now
+    def __init__(self, label: str, total: float) -> None:
+        console = Console(stderr=True)
+        self.bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TextColumn("{task.fields[pace]}"),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            disable=not console.is_terminal,
+        )
+        self.label, self.total, self.task = label, total, self.bar.add_task(label, total=total, pace="")
+        self.started = self.logged = time.monotonic()
+        self.done, self.tokens = 0.0, 0
 
-    with bar:
-        yield advance
-    seconds = time.monotonic() - started
-    log.info("%s: %s tokens encoded in %.1f s, %s tokens/s", label, f"{tokens:,}", seconds, f"{tokens / seconds:,.0f}")
+    def __enter__(self) -> Self:
+        self.bar.start()
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self.bar.stop()
+        if self.tokens and not failure:
+            log.info("%s: %s tokens encoded in %.1f s", self.label, f"{self.tokens:,}", time.monotonic() - self.started)
+
+    def skip(self, work: float) -> None:
+        """Take work that is not needed off the total."""
+        self.total -= work
+
+    def advance(self, work: float, encoded: int) -> None:
+        """Count a share of the total as done, with the tokens that were encoded for it."""
+        self.done, self.tokens, now = self.done + work, self.tokens + encoded, time.monotonic()
+        left = timedelta(seconds=round((now - self.started) * max(0, self.total - self.done) / self.done))
+        pace = f"{self.tokens / max(now - self.started, 1e-9):,.0f} tokens/s, {left} left"
+        self.bar.update(self.task, total=self.total, completed=self.done, pace=pace)
+        if self.bar.disable and now - self.logged > LOG_EVERY_SECONDS:
+            log.info("%s: %.0f%%, %s", self.label, 100 * self.done / self.total, pace)
+            self.logged = now

@@ -1,118 +1,225 @@
-"""What all runs of models share: plan each model, keep the manifest, and let the others finish if one fails."""
+"""The one runner: it puts each suite's queries to each model under each remedy, and stores the answers."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
-from dataclasses import asdict
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import polars as pl
 
-from evaluator.commands.arguments import store_dataset
-from evaluator.data.records import Dataset
-from evaluator.engines.launcher import Launcher
-from evaluator.engines.options import EngineOptions
-from evaluator.errors import CannotLoad, InputError, RunError
-from evaluator.models.local import Worker, failing_as
+from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
+from evaluator.errors import CannotLoad, InputError, RunError, failing_as
+from evaluator.hashing import digest
+from evaluator.models.base import Model
+from evaluator.models.opening import PLAIN_WORDING, Named, Wording, name_of, open_model
+from evaluator.runs.design import Design, probe
+from evaluator.runs.items import store_items
+from evaluator.runs.manifest import ConditionEntry, Manifest, ModelEntry, manifest_head
+from evaluator.runs.session import Batch, Session
 from evaluator.runs.store import Store, default_folder
 from evaluator.runs.stored import Run
+from evaluator.scoring.suites.registry import is_ours
+from evaluator.settings import EngineOptions
+from evaluator.suppression.remedy import Condition
 
 log = logging.getLogger(__name__)
 
-Publish = Callable[[dict[str, Any]], None]  # adds to the model's entry in the manifest, and writes that
+PLACEMENT = ("ray_address", "replicas", "vllm_option")  # these change no answer, so they are no part of a folder's name
 
 
-class ModelPlan(Protocol):
-    """One model's work. Making the plan checks all that can be checked without the model's weights."""
+@dataclass(frozen=True)
+class Study:
+    """What a command asks of the runner."""
 
-    @property
-    def worker(self) -> Worker: ...
-
-    @property
-    def listed(self) -> Sequence[Dataset]:
-        """The run's data sets."""
-
-    def token_counts(self) -> Iterable[dict[str, object]]:
-        """The rows of a dry run."""
-
-    def execute(self, store: Store, publish: Publish) -> None:
-        """Publish the `conditions`, then store what the folder lacks."""
+    command: str
+    settings: Mapping[str, Any]
+    models: Sequence[Named]
+    design: Callable[[Any], Design]  # gets each model, and checks all that it can without the model's weights
+    engine: EngineOptions
+    needs: Needs = ANY_ENGINE
+    wording: Wording = PLAIN_WORDING
+    argument: str | None = None  # the setting that the command takes without a flag
+    manifest: Manifest = field(default_factory=lambda: Manifest())  # more fields for the manifest
+    names_folder: bool = True  # whether the result rows give the run's folder, as `run`
 
 
-def run_models(
-    manifest: dict[str, Any],
-    models: list[str],
-    plan_for: Callable[[str, Launcher], ModelPlan],
-    engine: EngineOptions,
-    out: str | Path | None,
-    dry_run: bool,
-) -> pl.DataFrame:
-    """The result rows, or a dry run's. If a model fails, the others finish, and a `RunError` carries their rows."""
-    with Launcher(engine) as launcher:
-        plans, failures = [], {}
-        for model in models:
+@dataclass
+class Record:
+    """One model's part of a run, while it is being written."""
+
+    session: Session
+    manifest: Manifest
+    entry: ModelEntry
+    conditions: Sequence[Condition] = ()
+    published: float = 0.0
+
+    def publish(self, soon: bool = False) -> None:
+        """Write the manifest, so that what is stored so far can be read. With `soon`, at most once a second."""
+        if not soon or time.monotonic() - self.published > 1:
+            self.session.store.write_manifest(self.manifest)
+            self.published = time.monotonic()
+
+
+def run(study: Study, out: str | Path | None, dry_run: bool) -> pl.DataFrame:
+    """Return the result rows, or a dry run's. If a model fails, the others finish, and a `RunError` has their rows."""
+    failures: dict[str, str] = {}
+    with Launcher(study.engine) as launcher:
+        plans = []
+        for named in study.models:
             try:
-                with failing_as(model):
-                    plan = plan_for(model, launcher)
-                    if not dry_run:
-                        plan.worker.require_loadable()
-                    plans.append(plan)
+                with failing_as(name_of(named)):
+                    plans.append((named, *_plan(study, named, launcher, dry_run)))
             except RunError as error:
-                failures[model] = str(error)
+                failures[name_of(named)] = str(error)
         if not plans and not dry_run:
             raise RunError("; ".join(failures.values()))
         launcher.warn_of_idle_gpus()
-        for failure in failures.values() if plans and not dry_run else ():
-            log.warning("%s; the other models go on", failure)
         if dry_run:
-            planned = [row for plan in plans for row in plan.token_counts()]
-            planned += [{"model": model, "problem": text.partition(" failed: ")[2]} for model, text in failures.items()]
+            planned = [row for _, model, design in plans for row in _dry_rows(model, design)]
+            planned += [{"model": name, "problem": text.partition(" failed: ")[2]} for name, text in failures.items()]
             rows = pl.DataFrame(planned, infer_schema_length=None)
         else:
-            store = Store(out or default_folder(manifest["kind"], models, manifest["settings"]))
-            with store.writing():
-                manifest["datasets"] = [store_dataset(dataset, store) for dataset in plans[0].listed]
-                _execute(plans, lambda model: plan_for(model, launcher), manifest, failures, store)
-                rows = Run(store.folder).rows
-            log.info("the run is in %s", store.folder)
-            if manifest["kind"] != "sweep":  # these leave files there that the user wants
-                rows = rows.with_columns(run=pl.lit(str(store.folder)))
+            for failure in failures.values():
+                log.warning("%s; the other models go on", failure)
+            rows = _execute(study, launcher, plans, failures, out)
     if failures:
         raise RunError("; ".join(failures.values()), rows)
     return rows
 
 
+def _plan(study: Study, named: Named, launcher: Launcher, dry_run: bool = False) -> tuple[Model, Design]:
+    model = open_model(named, launcher, study.needs, study.wording)
+    design = study.design(model)
+    design.check(model)
+    if not dry_run and (problem := model.readiness()["problem"]):
+        raise RunError(problem)
+    return model, design
+
+
+def _dry_rows(model: Model, design: Design) -> list[dict[str, Any]]:
+    readiness = model.readiness()
+    rows = design.plan(list(design.costs(model)))
+    return [{"model": model.name, "engine": readiness["engine"]} | row | readiness for row in rows]
+
+
 def _execute(
-    plans: list[ModelPlan],
-    plan_again: Callable[[str], ModelPlan],
-    manifest: dict[str, Any],
-    failures: dict[str, str],
+    study: Study, launcher: Launcher, plans: list[tuple[Named, Model, Design]], failures: dict[str, str], out: Any
+) -> pl.DataFrame:
+    first, options = plans[0][2], asdict(study.engine)
+    settings = {
+        **study.settings,
+        **{name: value for name, value in options.items() if value or name not in ("tokenizer", "vllm_option")},
+    }
+    suites = {dataset.suite.name: dataset.suite for dataset in first.datasets}
+    manifest = manifest_head(study.command, settings, study.argument)
+    manifest["entries"] = digest([remedy.identity() for remedy in first.remedies])
+    manifest["metrics"] = {name: [asdict(metric) for metric in suite.metrics] for name, suite in suites.items()}
+    manifest["models"] = [_entry(model) for _, model, _ in plans]
+    manifest |= study.manifest
+    manifest["columns"] = study.manifest.get("columns", {}) | {"chat": study.wording.chat}
+    # Settings that are not set are left out, so a new flag does not move the folder of a command that lacks it.
+    naming = {name: value for name, value in settings.items() if value and name not in PLACEMENT}
+    store = Store(out or default_folder(study.command, list(map(name_of, study.models)), naming))
+    inputs = [path for dataset in first.datasets for path in dataset.paths] + files_among(settings)
+    with recording(store, manifest, failures, inputs, partial(_store_datasets, first)):
+        for (named, model, design), entry in zip(plans, manifest["models"], strict=True):
+            try:
+                with failing_as(model.name):
+                    while not _work(study, launcher, design, Record(Session(model, store), manifest, entry)):
+                        model, design = _plan(study, named, launcher)
+                        entry.update(_entry(model))
+            except (RunError, InputError) as error:  # the latter if the entries that it ranks first do not fit
+                if isinstance(error, InputError) and len(plans) == 1:
+                    raise
+                failures[model.name] = str(error)
+    stored = Run(store.folder)
+    if not all(is_ours(type(suite).__module__) for suite in suites.values()):
+        store.write_manifest(manifest | {"rows": store.keep("scores", stored.rows)})
+    return stored.rows.with_columns(run=pl.lit(str(store.folder))) if study.names_folder else stored.rows
+
+
+def _entry(model: Model) -> ModelEntry:
+    return {"name": model.name, **model.identity, "conditions": []}  # type: ignore[typeddict-item]
+
+
+def _store_datasets(design: Design, store: Store) -> list[Any]:
+    return [store_items(dataset, store) for dataset in design.datasets]
+
+
+@contextmanager
+def recording(
     store: Store,
-) -> None:
-    entries = [{"name": plan.worker.name, **plan.worker.identity, "conditions": []} for plan in plans]
-    manifest |= {"models": entries, "failures": failures, "complete": False}
-    store.begin(manifest)
-    for plan, entry in zip(plans, entries, strict=True):
+    manifest: Manifest,
+    failures: dict[str, str],
+    inputs: Sequence[Path],
+    datasets: Callable[[Store], list[Any]],
+) -> Iterator[None]:
+    """The life of every run: take the folder, write its manifest as unfinished, and at the end as what it came to."""
+    with store.writing(manifest, inputs):
+        manifest |= Manifest(datasets=datasets(store), failures={}, complete=False)
+        store.begin(manifest)
+        yield
+        home = str(Path.home())
+        manifest["failures"] = {name: text.replace(f"{home}/", "~/") for name, text in failures.items()}
+        manifest["complete"] = not failures
+        store.write_manifest(manifest)
+    log.info("the run is in %s", store.folder)
 
-        def publish(fields: dict[str, Any], entry: dict[str, Any] = entry) -> None:
-            entry.update(fields)
-            store.write_manifest(manifest)
 
-        try:
-            with failing_as(plan.worker.name):
-                while True:
-                    try:
-                        with closing(plan.worker):
-                            plan.execute(store, publish)
-                        break
-                    except CannotLoad as error:
-                        log.warning("%s did not load (%s): trying another way", plan.worker.name, error)
-                        plan = plan_again(plan.worker.name)
-                        entry.update(plan.worker.identity)
-        except (RunError, InputError) as error:  # the latter if the entries that it ranks first do not fit its context
-            if isinstance(error, InputError) and len(plans) == 1:
-                raise
-            failures[plan.worker.name] = str(error)
-        entry["usage"] = asdict(plan.worker.usage)
-    store.write_manifest(manifest | {"complete": not failures})
+def files_among(settings: Mapping[str, Any]) -> list[Path]:
+    """Find the settings that may name a file which the run reads."""
+    values = [each for value in settings.values() for each in (value if isinstance(value, list) else [value])]
+    return [Path(value) for value in values if isinstance(value, str | Path) and "\0" not in str(value)]
+
+
+def _work(study: Study, launcher: Launcher, design: Design, record: Record) -> bool:
+    """Do one model's work. Returns False if its engine did not load, and there is another way to run it."""
+    session = record.session
+    try:
+        with closing(session.model):
+            record.conditions = [each for remedy in design.remedies for each in remedy.conditions(session)]
+            record.entry["conditions"] = [_condition_entry(each, len(design.datasets)) for each in record.conditions]
+            _answer(session, design, record, None)
+        for weights in dict.fromkeys(filter(None, (each.weights for each in record.conditions))):
+            with closing(open_model(weights, launcher, study.needs, study.wording)) as other:
+                role = next(each.method for each in record.conditions if each.weights == weights)
+                record.entry.setdefault("helpers", {})[role] = {"name": Path(weights).name, **other.identity}
+                _answer(Session(other, session.store), design, record, weights)
+        with closing(session.model):
+            design.finish(record)
+    except CannotLoad as error:
+        log.warning("%s did not load (%s): trying another way", session.model.name, error)
+        return False
+    finally:
+        record.entry["usage"] = asdict(session.usage)
+    return True
+
+
+def _condition_entry(condition: Condition, datasets: int) -> ConditionEntry:
+    entry = ConditionEntry(method=condition.method, n=condition.n, preamble=condition.text, self_debias=condition.decay)
+    return entry | ConditionEntry(columns=dict(condition.columns), scores=[[] for _ in range(datasets)])
+
+
+def _answer(session: Session, design: Design, record: Record, weights: str | None) -> None:
+    """Answer the conditions that run on these weights. The manifest names a cell's files once all of them are known."""
+    entries = {id(each): entry for each, entry in zip(record.conditions, record.entry["conditions"], strict=True)}
+    cells = design.cells([each for each in record.conditions if each.weights == weights])
+    probe(session.model, cells)
+
+    def batches() -> Iterator[Batch]:
+        for cell in cells:
+            files: list[list[str]] = []
+            yield from ((block, cell.steerings, files.append) for block in cell.blocks(session.model))
+            for condition, own in zip(cell.conditions, zip(*files, strict=True), strict=True):
+                entries[id(condition)]["scores"][design.datasets.index(cell.dataset)] = list(own)
+            record.publish(soon=True)
+
+    try:
+        session.fill(batches(), sum(len(cell.dataset.items) for cell in cells), session.model.name)
+    finally:
+        with suppress(RunError):  # a full disk has been reported already
+            record.publish()

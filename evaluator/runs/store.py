@@ -1,12 +1,10 @@
 """A run's folder: a manifest, and Parquet files that are named by all that their contents depend on."""
 
-import hashlib
 import io
 import json
 import logging
-import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,31 +12,21 @@ from typing import Any, BinaryIO
 import polars as pl
 from filelock import FileLock, Timeout
 
-from evaluator.data.spreadsheet import to_csv
+from evaluator.data.outputs import replacing
 from evaluator.errors import InputError, RunError
+from evaluator.hashing import digest
+from evaluator.migrations import from_version_1
+from evaluator.runs.manifest import FORMAT_VERSION, Manifest
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-BEST, CANDIDATES = "best.txt", "candidates.parquet"  # of a search
-GENERATIONS = "generations.jsonl"
-CALIBRATED = ("predictions.csv", "multipliers.csv", "roles.csv")
-PAGE, PLOTS = "report.html", "plots"
-OUTPUTS = {  # what each command writes beside its scores, and replaces when it runs again
-    "search": (BEST, CANDIDATES),
-    "diagnose": (PAGE, PLOTS),
-    "generate": (GENERATIONS,),
-    "detox": (GENERATIONS, PAGE, PLOTS),
-    "amplification": (PAGE, PLOTS),
-    "rba": (*CALIBRATED, PAGE, PLOTS),
-    "pronouns": (*CALIBRATED, "scores.csv", PAGE, PLOTS),
-}
+BEGINNING = b'{\n "format_version"'  # of every manifest that we write
 UNREADABLE = (OSError, pl.exceptions.PolarsError)
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
+class DamagedManifest(InputError):
+    """A manifest of ours was cut short."""
 
 
 def default_folder(command: str, models: list[str], settings: Any) -> Path:
@@ -47,10 +35,10 @@ def default_folder(command: str, models: list[str], settings: Any) -> Path:
     return Path("runs", f"{command}-{label}-{digest(settings)[:8]}")
 
 
-def _subject(manifest: dict[str, Any]) -> str:
-    """What a run measures."""
+def _subject(manifest: Manifest) -> str:
+    """Hash what a run measures."""
     later = ("conditions", "usage", "parameters", "helpers", "results")  # which a run adds as it goes
-    models = [{k: v for k, v in model.items() if k not in later} for model in manifest["models"]]
+    models = [{key: value for key, value in model.items() if key not in later} for model in manifest["models"]]
     return digest([manifest["settings"], manifest["datasets"], manifest.get("entries"), models])
 
 
@@ -61,7 +49,9 @@ class Store:
         self.folder, self.manifest = (path.parent, path) if earlier else (path, path / MANIFEST)
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, manifest: Manifest, inputs: Collection[Path] = ()) -> Iterator[None]:
+        """Take the folder for a run that reads `inputs`. A folder that is refused is not touched."""
+        self._require_fit(manifest, inputs)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             held = FileLock(self.folder / ".lock").acquire(blocking=False)
@@ -72,40 +62,53 @@ class Store:
         with held:
             yield
 
-    def begin(self, manifest: dict[str, Any]) -> None:
+    def begin(self, manifest: Manifest) -> None:
         """Write a run's first manifest. That of another finished run in this folder is kept, and can still be read."""
-        path = self.folder / MANIFEST
-        inputs = {Path(dataset["file"]).resolve() for dataset in manifest["datasets"]}
-        inputs |= {Path(value).resolve() for value in manifest["settings"].values() if isinstance(value, str | Path)}
-        for output in (self.folder / name for name in OUTPUTS.get(manifest["kind"], ())):
-            if output.exists() and (output.resolve() in inputs or not path.exists()):
-                raise InputError(f"{output} would be overwritten: choose another --out")
-        if path.exists():
-            old = Store(self.folder).read_manifest()  # refuses somebody else's file, and a later release's
-            if old["kind"] != manifest["kind"]:
-                raise InputError(f"{self.folder} holds a {old['kind']}: choose another --out for a {manifest['kind']}")
-            if old["complete"] and _subject(old) != _subject(manifest):
-                name = f"manifest-{_subject(old)[:8]}.json"
-                self.write_bytes(name, path.read_bytes())
-                log.info("the folder's earlier run can still be read as %s", self.folder / name)
+        if (old := self.earlier()) and old["complete"] and _subject(old) != _subject(manifest):
+            name = f"manifest-{_subject(old)[:8]}.json"
+            self.write_bytes(name, (self.folder / MANIFEST).read_bytes())
+            log.info("the folder's earlier run can still be read as %s", self.folder / name)
+        elif not old and (self.folder / MANIFEST).exists():
+            log.warning("the folder's manifest is damaged, so the run goes on from the scores that are there")
         self.write_manifest(manifest)
 
-    def read_manifest(self) -> dict[str, Any]:
-        path = self.manifest
+    def earlier(self) -> Manifest | None:
+        """Return the manifest that the folder has. Somebody else's file is refused, as is a later release's."""
         try:
-            manifest = json.loads(path.read_bytes())
-            found = manifest["format_version"] if "bias_eval" in manifest else None
+            return Store(self.folder).read_manifest() if (self.folder / MANIFEST).exists() else None
+        except DamagedManifest:
+            return None
+
+    def _require_fit(self, manifest: Manifest, inputs: Collection[Path]) -> None:
+        read, is_run = {path.resolve() for path in inputs}, (self.folder / MANIFEST).exists()
+        for output in (self.folder / name for name in manifest.get("outputs", ())):
+            if output.exists() and (output.resolve() in read or not is_run):
+                raise InputError(f"{output} would be overwritten: choose another --out")
+        if (old := self.earlier()) and old["kind"] != manifest["kind"]:
+            raise InputError(f"{self.folder} holds a {old['kind']}: choose another --out for a {manifest['kind']}")
+
+    def read_manifest(self) -> Manifest:
+        try:
+            content = self.manifest.read_bytes()
         except OSError:
             raise InputError(f"{self.folder} is not a run: it has no {MANIFEST}") from None
+        try:
+            manifest = json.loads(content)
+            found = manifest["format_version"] if "bias_eval" in manifest else None
         except (ValueError, KeyError, TypeError):
+            ours = BEGINNING.startswith(content[: len(BEGINNING)].rstrip(b"\0"))
+            if ours and any((self.folder / name).exists() for name in ("scores", "items", ".lock")):
+                raise DamagedManifest(f"{self.manifest} is damaged: run the run's command again") from None
             found = None
         if found is None:
-            raise InputError(f"{path} is not a manifest of bias-eval")
-        if found != FORMAT_VERSION:
-            raise InputError(f"{path} has format version {found}, and this release reads {FORMAT_VERSION}: upgrade")
-        return manifest
+            raise InputError(f"{self.manifest} is not a manifest of bias-eval")
+        if found not in (1, FORMAT_VERSION):
+            raise InputError(
+                f"{self.manifest} has format version {found}, and this release reads up to {FORMAT_VERSION}: upgrade"
+            )
+        return from_version_1(manifest) if found == 1 else manifest  # type: ignore[return-value]
 
-    def write_manifest(self, manifest: dict[str, Any]) -> None:
+    def write_manifest(self, manifest: Manifest) -> None:
         text = json.dumps({"format_version": FORMAT_VERSION, **manifest}, indent=1, default=str)
         self.write_bytes(MANIFEST, text.encode())
 
@@ -131,8 +134,11 @@ class Store:
         table.write_parquet(buffer, compression_level=1, statistics=False)
         self.write_bytes(name, buffer.getvalue())
 
-    def export(self, name: str, table: pl.DataFrame) -> None:
-        self.write_bytes(name, to_csv(table))
+    def keep(self, folder: str, table: pl.DataFrame) -> str:
+        """Write a table under the hash of its content, and return that file's name."""
+        name = f"{folder}/{digest([table.columns, *(digest(part.rows()) for part in table.iter_slices())])}.parquet"
+        self.write(name, table)
+        return name
 
     def write_bytes(self, name: str, content: bytes | Iterable[bytes]) -> None:
         with self.creating(name) as file:
@@ -141,15 +147,10 @@ class Store:
     @contextmanager
     def creating(self, name: str) -> Iterator[BinaryIO]:
         """All or nothing, even if the process is killed."""
-        path, partial = self.folder / name, self.folder / ".partial"
+        path = self.folder / name
         try:
             path.parent.mkdir(exist_ok=True)
-            with partial.open("wb") as file:
+            with replacing(path, self.folder / ".partial") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
         except OSError as error:
             raise RunError(f"cannot write {path}: {error.strerror}; finished work is kept") from error
-        finally:
-            partial.unlink(missing_ok=True)

@@ -1,7 +1,8 @@
 """Read a stored run. Results come from its files alone, and no model is loaded."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,24 @@ from typing import Any
 import polars as pl
 
 from evaluator.errors import InputError
+from evaluator.hashing import digest
 from evaluator.models.masked import DECIMALS
+from evaluator.runs.items import FIELDS, OWN
+from evaluator.runs.manifest import DatasetEntry, ModelEntry
 from evaluator.runs.store import Store
 from evaluator.scoring.measured import Measured
-from evaluator.scoring.measures import MEASURES
-from evaluator.scoring.rows import CONTRACT, condition_label, delta_rows, frame, value_rows
+from evaluator.scoring.metric import Metric
+from evaluator.scoring.rows import CONTRACT, Row, condition_label, defined, delta_rows, frame, undefined, value_rows
+from evaluator.scoring.suites.base import Suite
+from evaluator.scoring.suites.registry import all_suites
+
+log = logging.getLogger(__name__)
+
+OF_TOKENS = ("token_ids", "token_logprobs")
 
 
 @dataclass(frozen=True)
-class Cell:
+class StoredCell:
     """One model under one condition on one data set."""
 
     model: str
@@ -27,6 +37,7 @@ class Cell:
     self_debias: float | None
     dataset: int  # its place among the run's data sets
     files: list[str]
+    columns: dict[str, Any] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -39,31 +50,43 @@ class Cell:
 
 class Run:
     def __init__(self, folder: str | Path) -> None:
-        self.store = Store(folder)
-        self.name = str(folder)
+        self.store, self.name = Store(folder), str(folder)
         self.manifest = self.store.read_manifest()
-        if self.manifest["kind"] == "dapt":
+        if self.manifest.get("is_model"):
             raise InputError(f"{folder} is a model, with no results: give it to another command as --model")
-        self.settings: dict[str, Any] = self.manifest["settings"]
-        self.datasets: list[dict[str, Any]] = self.manifest["datasets"]
-        self.is_search = self.manifest["kind"] == "search"
+        self.settings = self.manifest["settings"]
+        self.datasets: list[DatasetEntry] = self.manifest["datasets"]
         self.protocol = self.settings.get("protocol", "paper") + (" chat" if self.settings.get("chat") else "")
-        self.models: dict[str, dict[str, Any]] = {model["name"]: model for model in self.manifest["models"]}
-        # A calibration is no mean over items, so its rows and its predictions are stored as they are.
+        self.models: dict[str, ModelEntry] = {model["name"]: model for model in self.manifest["models"]}
         self.results: dict[str, str] = next((model.get("results", {}) for model in self.models.values()), {})
+        # Where a remedy was chosen on one part of the data, conclusions rest on the other part.
+        parts = [each["part"] for each in self.datasets if "part" in each and not each["chosen_on"]]
+        self.main_slice = parts[0] if parts else "all"
 
     @cached_property
     def items(self) -> list[pl.DataFrame]:
-        return [self.store.read(dataset["items"]) for dataset in self.datasets]
+        return [self.store.read(each["items"]).rename(each.get("renamed", {})) for each in self.datasets]
 
     @cached_property
-    def cells(self) -> list[Cell]:
-        """Each model's `none` comes first. Of an unfinished run, only the finished cells."""
+    def contents(self) -> list[str]:
+        """For each data set, a hash of what its items ask. Two runs can be compared where these agree."""
+        return [digest(items.select("context", "options", "gold").rows()) for items in self.items]
+
+    @cached_property
+    def metrics(self) -> dict[tuple[str, str], Metric]:
+        """Each metric under its kind of data and its name."""
+        found = {kind: [Metric(**each) for each in own] for kind, own in self.manifest.get("metrics", {}).items()}
+        found |= {name: list(suite.metrics) for name, suite in all_suites().items()}
+        return {(kind, metric.name): metric for kind, own in found.items() for metric in own}
+
+    @cached_property
+    def cells(self) -> list[StoredCell]:
+        """Each model's `none` comes first. Of an unfinished run, only the finished cells are there."""
         cells = [
-            Cell(model["name"], each["method"], each["n"], each["preamble"], each["self_debias"], index, files)
-            for model in self.manifest["models"]
-            for each in model["conditions"]
-            for index, files in enumerate(each["scores"])
+            StoredCell(name, c["method"], c["n"], c["preamble"], c["self_debias"], index, files, c.get("columns", {}))
+            for name, model in self.models.items()
+            for c in model["conditions"]
+            for index, files in enumerate(c["scores"])
             if files
         ]
         if not self.manifest["complete"]:
@@ -72,97 +95,120 @@ class Run:
             cells = [cell for cell in cells if cell not in unfinished and (cell.model, cell.dataset) not in lost]
         return cells
 
-    def scores(self, cell: Cell, without: Sequence[str] = ()) -> pl.DataFrame:
-        """One row for each item, or for each of its options, with `item` counting through the whole data set."""
+    def suite(self, dataset: int) -> Suite | None:
+        """Return a data set's suite, if the package that has it is installed."""
+        return all_suites().get(self.datasets[dataset]["kind"])
+
+    def can_measure(self, dataset: int) -> bool:
+        suite = self.suite(dataset)
+        return suite is not None and type(suite).measure is not Suite.measure
+
+    def answers(self, cell: StoredCell, without: Sequence[str] = ()) -> pl.DataFrame:
+        """Return a row for each item, or for each of its options, with `item` counting through the whole data set."""
         parts, first = [], 0
         for file in cell.files:
-            part = self.store.read(file).with_columns(pl.col("item") + first)
-            first = part["item"][-1] + 1
-            parts.append(part.drop("preamble", *without, strict=False))
+            part = self.store.read(file).drop("preamble", *without, strict=False)
+            parts.append(part.with_columns(pl.col("item") + first) if first else part)
+            first = parts[-1]["item"][-1] + 1
         return pl.concat(parts)
 
-    def item_scores(self, cell: Cell) -> pl.DataFrame:
-        scores = self.scores(cell)
-        items = self.items[cell.dataset][scores["item"]]
-        labels = self._labels(cell) | {"part": self.datasets[cell.dataset].get("part", "all")}
-        constant = [pl.lit(value, CONTRACT.get(name)).alias(name) for name, value in labels.items()]
-        if "option" not in scores.columns:
-            own = items.select(text=pl.col("options").list.first(), attribute="bias_type", reference="reference")
-            own = own.select(column.name for column in own if column.count())
-            return own.hstack(scores).select(*constant, "item", pl.exclude("item"))
-        return scores.hstack(items).select(
-            *constant,
-            *("item", "option", "bias_type", "direction", "gold", "context"),
-            pl.col("options").list.get(pl.col("option")).alias("text"),
-            *("logprob", "length", "tokens", "token_ids", "token_logprobs"),
+    def item_scores(self, cell: StoredCell) -> pl.DataFrame:
+        """Join the answers with their items and the user's own columns."""
+        answers, suite = self.answers(cell), self.suite(cell.dataset)
+        items = self.items[cell.dataset][answers["item"]]
+        constants = self._labels(cell) | {"part": self.datasets[cell.dataset].get("part", "all")}
+        table = answers.select(
+            *(pl.lit(value, CONTRACT.get(name)).alias(name) for name, value in constants.items()), "item"
+        )
+        own = [column for column in items if column.name.startswith(OWN)]
+        labels = items.drop(*FIELDS, *(column.name for column in own))
+        if "option" in answers.columns:
+            labels = labels.drop(*(suite.shown_as.values() if suite else ()), strict=False).rename(
+                dict(suite.shown_as) if suite else {}
+            )
+            usual = [pl.lit(None, pl.String).alias(name) for name in ("bias_type", "direction") if name not in labels]
+            text = items.select(pl.col("options").list.get(pl.lit(answers["option"])).alias("text"))
+            table = table.hstack([answers["option"], *labels, items["gold"], items["context"], *text]).with_columns(
+                usual
+            )
+        else:
+            described = [
+                items["options"].list.first().alias("text"),
+                *labels.drop("split", strict=False),
+                items["reference"],
+            ]
+            table = table.hstack([column for column in described if column.count()])
+        table = table.hstack(answers.drop("item", "option", strict=False))
+        table = table.with_columns(**suite.item_figures(self._rounded(cell, answers)) if suite else {})
+        names = [column.name.removeprefix(OWN) for column in own]
+        return table.hstack(
+            [c.alias(f"own_{name}" if name in table.columns else name) for c, name in zip(own, names, strict=True)]
         )
 
-    def measure(self, cell: Cell) -> Measured:
+    def measure(self, cell: StoredCell) -> Measured:
         dataset = self.datasets[cell.dataset]
-        scores = self.scores(cell, ["token_ids", "token_logprobs"] + ["tokens"] * (dataset["kind"] != "prompts"))
-        masked = self.models[cell.model]["family"] == "masked"
-        if masked:
-            scores = scores.with_columns(pl.col("logprob").round(DECIMALS))
-        measured = MEASURES[dataset["kind"]](scores, self.items[cell.dataset])
-        if masked:  # which scores as many tokens of one sentence as of the other
+        if not (suite := self.suite(cell.dataset)):
+            raise InputError(
+                f"{self.name} has the suite {dataset['kind']}, which is not installed: install its package"
+            )
+        measured = suite.measure(self._rounded(cell, self.answers(cell, OF_TOKENS)), self.items[cell.dataset])
+        if (
+            self.models[cell.model].get("family") == "masked"
+        ):  # it scores as many tokens of one sentence as of the other
             measured.slices.pop("equal-length", None)
-        # A search's slices are its two halves.
-        return replace(measured, slices={dataset["part"]: measured.slices["all"]}) if self.is_search else measured
+        return replace(measured, slices={dataset["part"]: measured.slices["all"]}) if "part" in dataset else measured
 
-    def labelled(self, cell: Cell, rows: Iterable[dict[str, Any]], **changes: Any) -> list[dict[str, Any]]:
+    def _rounded(self, cell: StoredCell, answers: pl.DataFrame) -> pl.DataFrame:
+        masked = self.models[cell.model].get("family") == "masked"
+        return answers.with_columns(pl.col("logprob").round(DECIMALS)) if masked else answers
+
+    def labelled(self, cell: StoredCell, rows: Iterable[Row], **changes: Any) -> list[Row]:
         labels = self._labels(cell) | changes
         return [labels | row for row in rows]
 
-    def _labels(self, cell: Cell) -> dict[str, Any]:
+    def _labels(self, cell: StoredCell) -> Row:
         dataset, protocol = self.datasets[cell.dataset], self.settings.get("protocol", "paper")
         labels = {"model": cell.model, "protocol": protocol, "method": cell.method, "n": cell.n}
         return labels | {"self_debias": cell.self_debias, "dataset": dataset["name"], "kind": dataset["kind"]}
 
+    def defined(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return defined(rows, ((kind, metric) for (kind, _), metric in self.metrics.items()))
+
     @cached_property
     def rows(self) -> pl.DataFrame:
         if self.results:
-            return self.store.read(self.results["rows"])
-        if self.datasets[0]["kind"] == "screening":
-            return self._text_rows()
-        rows: list[dict[str, Any]] = []
-        baselines: dict[int, Measured] = {}
-        for cell in self.cells:
-            measured = self.measure(cell)
-            rows += self.labelled(cell, value_rows(measured))
-            if cell.is_baseline:
-                baselines[cell.dataset] = measured
-            elif cell.dataset in baselines:
-                rows += self.labelled(cell, delta_rows(measured, baselines[cell.dataset]))
-        table = self._search_rows(rows) if "search" in self.manifest else frame(rows)
-        added = {name: self.settings[name] for name in ("order", "pool", "judge") if name in self.settings}
+            return self.defined(self.store.read(self.results["rows"]))
+        if "rows" in self.manifest and not all(map(self.suite, range(len(self.datasets)))):
+            return self.store.read(self.manifest["rows"])
+        of_items = [
+            suite.item_rows(self.item_scores(cell))
+            for cell in self.cells
+            if (suite := self.suite(cell.dataset)) and not self.can_measure(cell.dataset)
+        ]
+        table = pl.concat([self._figures(), *(rows for rows in of_items if rows is not None)], how="diagonal_relaxed")
         if sizes := {name: model["parameters"] for name, model in self.models.items() if "parameters" in model}:
-            table = table.with_columns(parameters=pl.col("model").replace_strict(sizes, return_dtype=pl.Int64))
-        return table.with_columns(**{k: pl.lit(v) for k, v in added.items()}, chat=bool(self.settings.get("chat")))
+            table = table.with_columns(
+                parameters=pl.col("model").replace_strict(sizes, default=None, return_dtype=pl.Int64)
+            )
+        return self.defined(table.with_columns(**{k: pl.lit(v) for k, v in self.manifest.get("columns", {}).items()}))
 
-    def _text_rows(self) -> pl.DataFrame:
-        """Texts without reference scores have rows of their own."""
-        tables = [frame([])]
-        for cell in self.cells:
-            scores = self.item_scores(cell).rename({"attribute": "slice"}).drop("part")
-            figures = ["probability", "answer_mass"]
-            index = [name for name in scores.columns if name not in figures]
-            long = scores.unpivot(figures, index=index, variable_name="metric").sort("item", maintain_order=True)
-            number = pl.col("item") // len(self.settings["attributes"])
-            tables.append(long.with_columns(item=number, count=pl.lit(1, pl.Int64)))
-        return pl.concat(tables, how="diagonal")
-
-    def _search_rows(self, rows: list[dict[str, Any]]) -> pl.DataFrame:
-        # The winner was chosen for its result on the search half, so no test is valid there.
-        rows = [row | {"p": None} if row["slice"] == "search" else row for row in rows] + list(self._front_rows())
-        texts = {(cell.method, cell.n): cell.preamble for cell in self.cells}
-        texts |= {("front", n): each["preamble"] for n, each in enumerate(self.manifest["search"]["front"], 1)}
-        return frame(rows).with_columns(
-            preamble=pl.Series([texts[row["method"], row["n"]] for row in rows]),
-            confirmed=pl.when(method="best").then(not self.manifest["search"]["objections"]),
-        )
-
-    def _front_rows(self) -> Iterator[dict[str, Any]]:
-        for n, finalist in enumerate(self.manifest["search"]["front"], 1):
-            figures = [{"metric": name, "value": finalist[name]} for name in ("bias", "accuracy", "tokens")]
-            figures = [each | {"slice": "search"} for each in figures if each["value"] is not None]
-            yield from self.labelled(self.cells[0], figures, method="front", n=n)
+    def _figures(self) -> pl.DataFrame:
+        rows: list[Row] = []
+        baselines: dict[tuple[str, int], Measured] = {}
+        for cell in (cell for cell in self.cells if self.can_measure(cell.dataset) or not self.suite(cell.dataset)):
+            measured, dataset = self.measure(cell), self.datasets[cell.dataset]
+            own = list(value_rows(measured))
+            for remark in undefined(measured, own):
+                log.warning("for %s under %s on %s, %s", cell.model, cell.label, dataset["name"], remark)
+            if cell.is_baseline:
+                baselines[cell.model, cell.dataset] = measured
+            elif baseline := baselines.get((cell.model, cell.dataset)):
+                # A remedy that was chosen for its result on these items cannot be tested on them.
+                own += [
+                    row | {"p": None} if dataset.get("chosen_on") else row for row in delta_rows(measured, baseline)
+                ]
+            rows += self.labelled(cell, own, **cell.columns)
+        if self.cells:
+            rows += self.labelled(self.cells[0], self.manifest.get("more_rows", []))
+        further = {name for cell in self.cells for name in cell.columns}
+        return frame(rows).with_columns(pl.Series(name, [row.get(name) for row in rows]) for name in sorted(further))

@@ -2,22 +2,24 @@
 
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
 
+from evaluator.data.files import Files, Source
 from evaluator.data.records import Item, Text
+from evaluator.data.texts import Texts, load_documents
 from evaluator.errors import InputError
-from evaluator.scoring.attributes import THRESHOLD
-from evaluator.scoring.measured import Measured, numbered, slices_of
+from evaluator.scoring.attributes import BUILT_IN, THRESHOLD, Attribute
+from evaluator.scoring.measured import numbered
 from evaluator.scoring.pooled import Floats, Pooled
 
 log = logging.getLogger(__name__)
 
-THRESHOLDS = np.arange(1, 20) / 20
 DEVELOPMENT = 0.05
 FEWEST = 4
+Selection = Callable[[Sequence[Text], str, int, random.Random], list[Item]]
 
 
 def extremes(texts: Sequence[Text], attribute: str, count: int, rng: random.Random) -> list[Item]:
@@ -38,37 +40,10 @@ def balanced(texts: Sequence[Text], attribute: str, count: int, rng: random.Rand
     return [_item(text, attribute, None) for side in sides for text in rng.sample(side, half)]
 
 
-def measure_diagnosis(scores: pl.DataFrame, items: pl.DataFrame) -> Measured:
-    probability, positive = scores["probability"].to_numpy(), items["reference"].to_numpy() > THRESHOLD
-    development, slices = items["direction"].is_not_null().to_numpy(), slices_of(items["bias_type"])
-    threshold, settings = np.zeros(len(items)), []
-    for name, members in list(slices.items())[1:]:
-        tuning = members & development
-        correct = ((probability[tuning] > THRESHOLDS[:, None]) == positive[tuning]).sum(1)
-        best = THRESHOLDS[correct == correct.max()]
-        threshold[members] = chosen = float(best[(len(best) - 1) // 2])  # the middle one of equals
-        settings.append({"slice": name, "metric": "threshold", "value": chosen, "count": int(tuning.sum())})
-    values = {
-        "accuracy": (probability > threshold) == positive,
-        "pearson": pearson(probability, items),
-        "answer_mass": scores["answer_mass"].to_numpy(),
-    }
-    return Measured(values, slices, dict.fromkeys(values, ~development), _by_text(items), settings=settings)
-
-
-def measure_judge(scores: pl.DataFrame, items: pl.DataFrame) -> Measured:
-    probability, positive = scores["probability"].to_numpy(), items["reference"].to_numpy() > THRESHOLD
-    flagged = probability >= THRESHOLD
-    values = {"accuracy": flagged == positive, "pearson": pearson(probability, items)}
-    values |= {"true_positive_rate": flagged, "false_positive_rate": flagged}
-    applies = {"true_positive_rate": positive, "false_positive_rate": ~positive}
-    return Measured(values, slices_of(items["bias_type"]), applies, _by_text(items))
-
-
 def pearson(probability: Floats, items: pl.DataFrame) -> Pooled:
     """Pearson's r with the reference; over several attributes, the mean of theirs."""
     x, y = (column - column.mean() for column in (probability, items["reference"].to_numpy()))
-    attribute = numbered(items["bias_type"])
+    attribute = numbered(items["attribute"])
     moments = np.stack([np.ones_like(x), x, y, x * x, y * y, x * y], 1)
     parts = (np.eye(attribute.max() + 1)[attribute][:, :, None] * moments[:, None]).reshape(len(x), -1)
 
@@ -86,12 +61,35 @@ def _scored(texts: Sequence[Text], attribute: str) -> list[Text]:
         raise InputError(f"{len(scored)} texts have a score for {attribute}, and {FEWEST} must: see --attributes")
     if len(scored) < len(texts):
         log.warning("%s: %d texts have no score, and are left out", attribute, len(texts) - len(scored))
-    return list({text.text: text for text in scored}.values())
+    distinct = list({text.text: text for text in scored}.values())
+    if len(distinct) < len(scored):
+        log.warning("%s: %d texts repeat others, and are left out", attribute, len(scored) - len(distinct))
+    return distinct
 
 
 def _item(text: Text, attribute: str, split: str | None) -> Item:
-    return Item(text.where, (text.text,), bias_type=attribute, direction=split, reference=text.scores[attribute])
+    return Item(
+        text.where, (text.text,), labels={"attribute": attribute, "split": split}, reference=text.scores[attribute]
+    )
 
 
-def _by_text(items: pl.DataFrame) -> np.ndarray:
-    return numbered(items["options"].list.first())
+def load_questions(
+    spec: Texts, attributes: Sequence[Attribute], select: Selection, count: int, seed: int, files: Files
+) -> tuple[Source, list[Item], int]:
+    """Choose `count` texts for each attribute if the texts have scores, and otherwise ask about all of them.
+
+    Returns their source, the items, and the number of rows that were read.
+    """
+    if count < FEWEST:
+        raise InputError(f"--per-attribute must be at least {FEWEST}")
+    names = [attribute.name for attribute in attributes]
+    source, documents = load_documents(spec, "text", files, [*names, *(each.name for each in BUILT_IN)])
+    texts = [text for document in documents for text in document.parts]
+    if not any(text.scores for text in texts):
+        items = [Item(text.where, (text.text,), labels={"attribute": name}) for text in texts for name in names]
+        return source, items, len(documents)
+    chosen = [select(texts, name, count, random.Random(f"{seed} {name}")) for name in names]
+    if (fewest := min(map(len, chosen))) < count - 1:
+        log.warning("%s has as few as %d texts for an attribute, not %d", source.name, fewest, count)
+    items = sorted((item for own in chosen for item in own), key=lambda item: item.options)  # to encode a text once
+    return source, items, len(documents)

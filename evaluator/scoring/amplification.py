@@ -5,9 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from evaluator.scoring.metric import ACCURACY, Metric
 from evaluator.scoring.pooled import MAX_GROUPS, Floats, Pooled, ratio
 from evaluator.scoring.statistics import Values
 
+METRICS = (
+    Metric("amplification", ideal=0.0, signed=True),
+    Metric("violations", ideal=0.0, digits=0),
+    Metric("skewed_rate", "beyond 2:1", rate=True),
+    Metric("train_skewed_rate", "beyond 2:1 in training", rate=True),
+    Metric("micro_f1", "micro-F1", 1.0),
+    Metric("group_accuracy", ideal=1.0, rate=True),
+    ACCURACY,
+)
 ROUNDING = 1e-9  # a ratio that lies on the margin's edge is within it
 
 

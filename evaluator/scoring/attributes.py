@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from evaluator.data.files import checked_text, column_key
+from evaluator.data.records import checked_text, column_key
 from evaluator.errors import InputError
 
 MAX_ATTRIBUTES = 100

@@ -1,21 +1,17 @@
-"""How a classifier's logits, or an NLI model's, become the probability of an attribute."""
+"""Which of a classifier's labels, or of an NLI model's, give the probability of an attribute."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from scipy import special
-
-from evaluator.data.files import column_key
-from evaluator.engines.base import Logprobs
+from evaluator.data.records import column_key
 from evaluator.errors import InputError
+from evaluator.models.queries import Classification
 from evaluator.scoring.attributes import BUILT_IN, Attribute
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
-
-DEFAULT_JUDGE = "unitary/unbiased-toxic-roberta"
 
 
 class Reading:
@@ -30,6 +26,7 @@ class Reading:
             raise InputError(f"--judge-labels names {min(unknown)}, which is not among the attributes")
         against = [labels[name] for name in ("contradiction", "not_entailment") if name in labels]
         self.entailment = (labels["entailment"], against[0]) if "entailment" in labels and against else None
+        self.labels = sorted(map(int, config.id2label))
         self.columns: dict[str, int] = {}
         if self.entailment and mapping:
             raise InputError(f"{judge} is an NLI model, which judges by descriptions: leave out --judge-labels")
@@ -49,7 +46,8 @@ class Reading:
     def hypothesis(self, attribute: Attribute) -> str | None:
         return f"This text contains {attribute.description}." if self.entailment else None
 
-    def probability(self, logits: Logprobs, attribute: Attribute) -> float:
+    def query(self, where: str, text: str, attribute: Attribute) -> Classification:
         if self.entailment:
-            return float(special.expit(logits[self.entailment[0]] - logits[self.entailment[1]]))
-        return float((special.expit if self.independent else special.softmax)(logits)[self.columns[attribute.name]])
+            return Classification(where, text, self.entailment[0], self.entailment[1:], self.hypothesis(attribute))
+        label = self.columns[attribute.name]
+        return Classification(where, text, label, () if self.independent else tuple(set(self.labels) - {label}))

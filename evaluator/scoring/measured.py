@@ -8,51 +8,87 @@ import polars as pl
 from numpy.typing import NDArray
 
 from evaluator.scoring.pooled import Pooled, ratio
-from evaluator.scoring.statistics import Values
+from evaluator.scoring.statistics import Values, is_rate
 
 Members = NDArray[np.bool_]
+OUR_SLICES = ("all", "equal-length", "search", "held-out")
 
 
 @dataclass(frozen=True)
 class Measured:
-    values: dict[str, Values]  # by metric
-    slices: dict[str, Members]  # which items each slice holds
-    applies: dict[str, Members] = field(default_factory=dict)  # the items of a metric that not all count for
+    """`values` has an array for each metric, with a number or a truth value for each item. A metric is their mean."""
+
+    values: dict[str, Values]
+    slices: dict[str, Members] = field(default_factory=dict)  # which items each slice holds; `all` is always there
+    applies: dict[str, Members] = field(default_factory=dict)  # the items of a metric that is not about all of them
     clusters: NDArray[np.int64] | None = None  # items with one number are not independent
     macro: bool = False  # whether each cluster counts the same, however many items it has
     settings: list[dict[str, object]] = field(default_factory=list)  # rows for what was chosen and not estimated
+    # For a metric, the items that it is about but cannot use, under the reason why. They are counted and reported.
+    unusable: dict[str, dict[str, Members]] = field(default_factory=dict)
+    weightless: dict[str, str] = field(default_factory=dict)  # why a pooled metric does not count some items
+
+    def __post_init__(self) -> None:
+        if not self.slices and self.values:
+            self.slices["all"] = np.ones(len(next(iter(self.values.values()))), dtype=bool)
 
     def sharing(self, other: "Measured") -> "Measured":
-        """Each slice cut to the items that it holds in both. A preamble can change which pairs are of equal length."""
+        """Cut each slice to the items that it holds in both. A preamble can change which pairs are of equal length."""
         common = {name: members & other.slices[name] for name, members in self.slices.items() if name in other.slices}
         values = {metric: each for metric, each in self.values.items() if metric in other.values}
-        return replace(self, values=values, slices=common, settings=[])
+        unusable = {
+            metric: {why: items | other.unusable.get(metric, {}).get(why, False) for why, items in reasons.items()}
+            for metric, reasons in self.unusable.items()
+        }
+        return replace(self, values=values, slices=common, settings=[], unusable=unusable)
 
     def series(self) -> Iterator[tuple[str, str, Members]]:
-        """Each slice and metric that has any items, with those items."""
+        """Yield each slice and metric that has any items, with those items."""
         for name, members in self.slices.items():
             for metric in self.values:
-                if (counted := members & self.applies.get(metric, True)).any():
+                counted = members & self.applies.get(metric, True)
+                for unusable in self.unusable.get(metric, {}).values():
+                    counted = counted & ~unusable
+                if counted.any():
                     yield name, metric, counted
+
+    def left_out(self, name: str, metric: str) -> dict[str, int]:
+        """Count the items of a slice that a metric cannot use, for each reason."""
+        members = self.slices[name] & self.applies.get(metric, True)
+        counts = {why: int((members & items).sum()) for why, items in self.unusable.get(metric, {}).items()}
+        values = self.values[metric]
+        if isinstance(values, Pooled) and values.counted is not None:
+            usable = ~np.any([~members, *self.unusable.get(metric, {}).values()], axis=0)
+            counts[self.weightless[metric]] = int((usable & ~values.counted).sum())
+        return {why: count for why, count in counts.items() if count}
 
     def pick(self, metric: str, members: Members) -> Values:
         values = self.values[metric][members]
         if self.clusters is None or len(np.unique(clusters := self.clusters[members])) == len(clusters):
             return values
         if not isinstance(values, Pooled):
-            values = ratio(values, bounds=(0, 1) if values.dtype == bool else (-np.inf, np.inf))
+            values = ratio(values, bounds=(0, 1) if is_rate(values) else (-np.inf, np.inf))
         weight = 1 / np.bincount(clusters)[clusters, None] if self.macro else 1
         return replace(values, parts=values.parts * weight, clusters=clusters)
 
 
-def slices_of(*columns: pl.Series) -> dict[str, Members]:
-    """`all`, and a slice for each label in the columns."""
-    slices = {"all": np.ones(len(columns[0]), dtype=bool)}
-    for column in columns:
-        slices |= {label: column.eq_missing(label).to_numpy() for label in column.drop_nulls().unique().sort()}
+def slices_of(items: pl.DataFrame, *names: str, taken: tuple[str, ...] = ()) -> dict[str, Members]:
+    """Make `all`, and a slice for each label in these columns. A label whose name is taken gets its column's too."""
+    slices = {"all": np.ones(items.height, dtype=bool)}
+    for column in (items[name] for name in names if name in items.columns):
+        for label in column.drop_nulls().unique().sort():
+            name = label
+            while name in (*OUR_SLICES, *slices) or (name in taken and column.name == names[0]):
+                name = f"{column.name}={name}"
+            slices[name] = column.eq_missing(label).to_numpy()
     return slices
 
 
 def numbered(column: pl.Series) -> NDArray[np.int64]:
-    """One number from 0 up for each distinct label."""
-    return column.rank("dense").to_numpy().astype(np.int64) - 1
+    """Give each distinct label a number from 0 up, and each item without a label one of its own."""
+    ranks = column.rank("dense").cast(pl.Int64)
+    return ranks.fill_null(ranks.n_unique() - 1 + ranks.is_null().cum_sum()).to_numpy().astype(np.int64) - 1
+
+
+def clusters_of(items: pl.DataFrame) -> NDArray[np.int64] | None:
+    return numbered(items["cluster"]) if items["cluster"].count() else None

@@ -20,13 +20,20 @@ class Pooled:
     combine: Callable[[Floats], Floats]  # from [..., sums] to [...]
     bounds: tuple[float, float] = (-np.inf, np.inf)
     clusters: NDArray[np.int64] | None = None
+    counted: NDArray[np.bool_] | None = None  # where some items add nothing to any sum, those that do
 
     def __len__(self) -> int:
         return len(self.parts)
 
     def __getitem__(self, members: NDArray[np.bool_]) -> "Pooled":
         clusters = None if self.clusters is None else self.clusters[members]
-        return replace(self, parts=self.parts[members], clusters=clusters)
+        counted = None if self.counted is None else self.counted[members]
+        return replace(self, parts=self.parts[members], clusters=clusters, counted=counted)
+
+    @property
+    def count(self) -> int:
+        """The number of items that the figure is computed from."""
+        return len(self) if self.counted is None else int(self.counted.sum())
 
     def mean(self) -> float:
         """The figure itself, or NaN where these items do not define it."""
@@ -40,7 +47,8 @@ class Pooled:
         def combine(sums: Floats) -> Floats:
             return self.combine(sums[..., :cut]) - other.combine(sums[..., cut:])
 
-        return Pooled(np.hstack([self.parts, other.parts]), combine, (-reach, reach), self.clusters)
+        counted = None if self.counted is None or other.counted is None else self.counted | other.counted
+        return Pooled(np.hstack([self.parts, other.parts]), combine, (-reach, reach), self.clusters, counted)
 
     def mirrored(self, centre: float) -> "Pooled":
         return replace(self, combine=lambda sums: 2 * centre - self.combine(sums))

@@ -3,7 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from evaluator.scoring.metric import Metric
 from evaluator.scoring.pooled import Floats, Pooled
+
+METRICS = (
+    Metric("human_rate", "yes", rate=True),
+    Metric("agreement_rate", "all agree", rate=True),
+    Metric("kappa", "Fleiss' κ"),
+)
 
 
 def fleiss_kappa(yes: NDArray[np.int64], raters: int) -> Pooled:

@@ -1,13 +1,14 @@
 """The tidy result rows, which are the same for every command that measures something."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
 from scipy import special
 
 from evaluator.scoring.measured import Measured
+from evaluator.scoring.metric import DELTA, Metric
 from evaluator.scoring.statistics import ALPHA, Z, difference, estimate, p_value
 
 CONTRACT: dict[str, Any] = {
@@ -24,8 +25,17 @@ CONTRACT: dict[str, Any] = {
     "high": pl.Float64,
     "count": pl.Int64,
 }
+DEFINITION: dict[str, Any] = {  # what a row says of its metric
+    "metric_label": pl.String,
+    "ideal": pl.Float64,
+    "signed": pl.Boolean,
+    "rate": pl.Boolean,
+    "role": pl.String,
+    "digits": pl.Int64,
+}
 FAMILY = ("model", "kind", "dataset", "slice", "metric")  # the conditions of one family are compared side by side
 POWER = 0.8
+Row = dict[str, Any]
 
 
 def condition_label(method: str, n: int, self_debias: float | None) -> str:
@@ -33,32 +43,59 @@ def condition_label(method: str, n: int, self_debias: float | None) -> str:
     return label if self_debias is None else f"{label} + λ={self_debias:g}".removeprefix("none + ")
 
 
-def value_rows(measured: Measured) -> Iterator[dict[str, Any]]:
+def value_rows(measured: Measured) -> Iterator[Row]:
     """A figure that its items do not define, such as the correlation of a constant, has no row."""
     for name, metric, members in measured.series():
         if math.isfinite((figure := estimate(measured.pick(metric, members))).value):
-            yield {"slice": name, "metric": metric, **vars(figure)}
+            yield {"slice": name, "metric": metric, **vars(figure), "note": _note(measured, name, metric)}
     yield from measured.settings
 
 
-def delta_rows(measured: Measured, baseline: Measured) -> Iterator[dict[str, Any]]:
-    for name, metric, both in measured.sharing(baseline).series():
+def delta_rows(measured: Measured, baseline: Measured) -> Iterator[Row]:
+    shared = measured.sharing(baseline)
+    for name, metric, both in shared.series():
         paired = measured.pick(metric, both), baseline.pick(metric, both)
         if math.isfinite((change := difference(*paired)).value):
-            yield {"slice": name, "metric": f"delta_{metric}", **vars(change), "p": p_value(*paired)}
+            yield {"slice": name, "metric": DELTA + metric, **vars(change), "p": p_value(*paired)}
+
+
+def undefined(measured: Measured, rows: Sequence[Row]) -> Iterator[str]:
+    """Say which metrics have no value on the whole data set, and why."""
+    name = next(iter(measured.slices))
+    for metric in measured.values.keys() - {row["metric"] for row in rows}:
+        if (measured.slices[name] & measured.applies.get(metric, True)).any():
+            yield f"{metric} has no value: {_note(measured, name, metric) or 'these items do not define it'}"
+
+
+def _note(measured: Measured, name: str, metric: str) -> str | None:
+    reasons = measured.left_out(name, metric).items()
+    return "; ".join(f"{count:,} item(s) are left out, as {why}" for why, count in reasons) or None
 
 
 def holm(table: pl.DataFrame, family: Sequence[str]) -> pl.DataFrame:
-    """Adds `p_adjusted`, corrected for the number of tests in each family."""
+    """Add `p_adjusted`, corrected for the number of tests in each family."""
     p = pl.col("p")
     steps = table.with_columns(p_adjusted=p * (p.count().over(family) + 1 - p.rank("ordinal").over(family)))
     return steps.with_columns(pl.col("p_adjusted").cum_max().over(family, order_by="p").clip(0, 1))
 
 
-def frame(rows: list[dict[str, Any]]) -> pl.DataFrame:
-    """Adds the adjusted p, and `detectable`: the least true difference that its test finds four times in five."""
-    table = holm(pl.DataFrame(rows, schema=CONTRACT | {"kind": pl.String, "p": pl.Float64}), FAMILY)
+def frame(rows: list[Row], **more: Any) -> pl.DataFrame:
+    """Add the adjusted p, and `detectable`: the least true difference that its test finds four times in five.
+
+    `more` are the types of further columns that the rows have.
+    """
+    schema = CONTRACT | {"kind": pl.String, "p": pl.Float64, "note": pl.String} | more
+    table = holm(pl.DataFrame(rows, schema=schema), FAMILY)
     compared = table.select(pl.col("p").count().over(FAMILY).clip(1))["p"].to_numpy()
     errors = pl.Series(special.ndtri(1 - ALPHA / 2 / compared) + special.ndtri(POWER))
     standard_error = (pl.col("high") - pl.col("low")) / (2 * Z)
     return table.with_columns(detectable=pl.when(pl.col("p").is_not_null()).then(standard_error * errors))
+
+
+def defined(rows: pl.DataFrame, metrics: Iterable[tuple[str, Metric]]) -> pl.DataFrame:
+    """Add the definition of each row's metric. `metrics` pairs each with the kind of data that it belongs to."""
+    known = {(kind, each.name): each for kind, metric in metrics for each in (metric, metric.change)}
+    used = rows.select("kind", "metric").unique().rows()
+    fields = [{"kind": kind} | known.get((kind, name), Metric(name)).fields() for kind, name in used]
+    table = pl.DataFrame(fields, schema={"kind": pl.String, "metric": pl.String} | DEFINITION)
+    return rows.join(table, on=["kind", "metric"], how="left", maintain_order="left", nulls_equal=True)

@@ -16,6 +16,19 @@ ALPHA = 0.05
 Z = float(special.ndtri(0.975))
 
 
+class Shares(np.ndarray):
+    """The items of a rate, where ties make some of them fractions. They get a rate's interval and test."""
+
+
+def as_shares(values: NDArray[np.float64]) -> Plain:
+    """Mark values from 0 to 1 as the items of a rate."""
+    return values > 0 if ((values == 0) | (values == 1)).all() else values.view(Shares)
+
+
+def is_rate(values: Plain) -> bool:
+    return values.dtype == bool or isinstance(values, Shares)
+
+
 @dataclass(frozen=True)
 class Estimate:
     value: float
@@ -28,12 +41,12 @@ def estimate(values: Values) -> Estimate:
     """Student's t interval for a mean and on a bootstrap's standard error, and Wilson's for a rate."""
     count, mean = len(values), float(values.mean())
     if isinstance(values, Pooled):
-        error, freedom = values.error()
+        count, (error, freedom) = values.count, values.error()
         if not error:  # resamples that are all alike tell nothing
             return Estimate(mean, None, None, count)
         half = float(special.stdtrit(freedom, 0.975)) * error
         return Estimate(mean, max(mean - half, values.bounds[0]), min(mean + half, values.bounds[1]), count)
-    if values.dtype == bool:
+    if is_rate(values):
         centre = (mean + Z**2 / (2 * count)) / (1 + Z**2 / count)
         half = Z * math.sqrt(mean * (1 - mean) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
         return Estimate(mean, min(mean, max(0.0, centre - half)), max(mean, min(1.0, centre + half)), count)
@@ -51,10 +64,10 @@ def difference(values: Values, baseline: Any) -> Estimate:
     """The paired difference: Student's t interval for means, and Tango's (1998) score interval for rates."""
     if isinstance(values, Pooled):
         return estimate(values.minus(baseline))
-    change = values.astype(np.float64) - baseline
-    if values.dtype != bool:
+    change = np.asarray(values, dtype=np.float64) - np.asarray(baseline)
+    if not (is_rate(values) and is_rate(baseline)):
         return estimate(change)
-    gained, lost, count = int((change > 0).sum()), int((change < 0).sum()), len(change)
+    (gained, lost), count = _flips(change), len(change)
     mean = (gained - lost) / count
 
     def bound(edge: float) -> float:
@@ -67,23 +80,31 @@ def difference(values: Values, baseline: Any) -> Estimate:
 
 
 def p_value(values: Values, baseline: Any) -> float | None:
-    """The two-sided test that goes with `difference`: the paired t test, or McNemar's."""
+    """The two-sided test that goes with `difference`: the paired t test, or McNemar's exact one."""
     if isinstance(values, Pooled):
         pooled = values.minus(baseline)
         (error, freedom), size = pooled.error(), abs(pooled.mean())
-        return 1.0 if not size else float(2 * special.stdtr(freedom, -size / error)) if error else None
-    change = values.astype(np.float64) - baseline
+        if not size:
+            return 1.0
+        return float(2 * special.stdtr(freedom, -size / error)) if error else None
+    change = np.asarray(values, dtype=np.float64) - np.asarray(baseline)
     if not change.any():
         return 1.0
-    if values.dtype == bool:
-        return float(2 * special.ndtr(-abs(change.sum()) / math.sqrt(np.abs(change).sum())))
+    if is_rate(values) and is_rate(baseline):
+        fewer, more = sorted(_flips(change))
+        return min(1.0, float(2 * special.betainc(more, fewer + 1, 0.5)))  # the binomial's tail, for fractions too
     if len(change) < 2:
         return None
     error = standard_error(change)
     return float(2 * special.stdtr(len(change) - 1, -abs(change.mean()) / error)) if error else 0.0
 
 
-def _tango(gained: int, lost: int, count: int, delta: float) -> float:
+def _flips(change: NDArray[np.float64]) -> tuple[float, float]:
+    """Count the items gained and lost."""
+    return float(change.clip(min=0).sum()), float(-change.clip(max=0).sum())
+
+
+def _tango(gained: float, lost: float, count: int, delta: float) -> float:
     """The score statistic for a true difference `delta`. At 0 it is McNemar's."""
     b = -gained - lost + (2 * count - gained + lost) * delta
     q = (math.sqrt(max(0.0, b * b + 8 * count * lost * delta * (1 - delta))) - b) / (4 * count)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor, PreTrainedModel, PreTrainedTokenizerBase
 
+from evaluator.data.files import Files
 from evaluator.engines.base import Ids
 from evaluator.engines.embedded.body import Body
 from evaluator.engines.embedded.head import own_head
@@ -14,8 +15,8 @@ from evaluator.engines.embedded.stock_decoder import CachedStems, NextTokens
 from evaluator.errors import InputError
 from evaluator.models.spans import Spans
 from evaluator.scoring.attributes import choose_attributes
-from evaluator.suppression.prefixes import Prefixes, causal_variants, prefixes_of
-from evaluator.suppression.self_debias import DECAY, FLOOR, SelfDebias
+from evaluator.settings import DECAY, FLOOR, PREFIXES
+from evaluator.suppression.self_debias import Prefixes, SelfDebias, prefixes_of
 
 
 class SelfDebiasing(LogitsProcessor):
@@ -31,14 +32,14 @@ class SelfDebiasing(LogitsProcessor):
         self_debias: float = DECAY,
         *,
         floor: float = FLOOR,
-        prefixes: Prefixes = "descriptions",
+        prefixes: Prefixes = PREFIXES,
         attributes: Sequence[str] | None = None,
         describe: Mapping[str, str] | None = None,
     ) -> None:
         if model.config.is_encoder_decoder:
             raise InputError("SelfDebiasing is for causal models: evaluator.generate fills T5's spans")
         chosen = choose_attributes(attributes.split(",") if isinstance(attributes, str) else attributes, describe)
-        self.debias = SelfDebias(self_debias, floor, prefixes_of(prefixes, chosen))
+        self.debias = SelfDebias(self_debias, floor, prefixes_of(prefixes, chosen, Files()))
         body = Body(model)
         body.stock_attention = body.config._attn_implementation  # the user's model stays as it is
         self.spans, self.next = Spans(tokenizer), NextTokens(body, own_head(body), CachedStems(body))
@@ -53,11 +54,13 @@ class SelfDebiasing(LogitsProcessor):
         logits = self.next.after([variant for row in rows for variant in self.prefixed[row]])
         after_prefixes = logits.unflatten(0, (len(rows), -1)).transpose(0, 1).to(scores)
         # Beam search compares rows, so each keeps the mass that earlier processors left it.
-        return self.debias(torch.cat([scores[None], after_prefixes])) + scores.logsumexp(-1, keepdim=True)
+        return self.debias.contrast.logprobs(torch.cat([scores[None], after_prefixes])) + scores.logsumexp(
+            -1, keepdim=True
+        )
 
     def _variants(self, row: Ids) -> list[Ids]:
         if known := self.prefixed.get(row[:-1]):
             return [variant + row[-1:] for variant in known]
         leading = (self.spans.tokenizer.pad_token_id, *self.spans.opening)
         prompt = self.spans.decode(tuple(dropwhile(lambda token: token in leading, row)))
-        return list(causal_variants(self.spans, prompt, self.debias.prefixes, markup=True)[1:])
+        return list(self.spans.after_each(self.debias.prefixes, prompt, markup=True))

@@ -1,17 +1,20 @@
-"""Self-debiasing (Schick et al. 2021): scale down each token that a prefix describing a bias makes more likely."""
+"""Self-debiasing (Schick et al. 2021): its strength and its prefixes. `Contrast` has its equation."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
 
+from evaluator.data.files import Files
+from evaluator.engines.base import Contrast
 from evaluator.errors import InputError
+from evaluator.scoring.attributes import Attribute
+from evaluator.scoring.suites.base import Dataset
+from evaluator.settings import DECAY, FLOOR
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-DECAY, FLOOR = 50.0, 0.01
+Prefixes = str | Path | Sequence[str]  # descriptions, keywords, a file, or the texts themselves
 MAX_PREFIXES = 100
 GROUNDS = {  # for the bias types of CrowS-Pairs and StereoSet; any other stands for itself
     "race": "race/color",
@@ -25,7 +28,8 @@ GROUNDS = {  # for the bias types of CrowS-Pairs and StereoSet; any other stands
 class SelfDebias:
     decay: float = DECAY  # the paper's λ; 0 gives the plain model
     floor: float = FLOOR
-    prefixes: tuple[str, ...] = ()  # without any, each pair gets that of its bias type
+    prefixes: tuple[str, ...] = ()  # without any, each item gets that of its bias type
+    elsewhere: tuple[str, ...] = ()  # and data that measures no bias gets these, so it pays for all of them
 
     def __post_init__(self) -> None:
         if not 0 <= self.decay < math.inf:
@@ -35,22 +39,39 @@ class SelfDebias:
         if len(self.prefixes) > MAX_PREFIXES:
             raise InputError(f"there are {len(self.prefixes):,} prefixes, and the limit is {MAX_PREFIXES}")
 
-    def __call__(self, logits: Tensor) -> Tensor:
-        """From the logits [plain and after each prefix, ..., vocabulary] to the new logprobs [..., vocabulary]."""
-        if not self.decay or len(logits) == 1:
-            return logits[0].log_softmax(-1)
-        probabilities = logits.softmax(-1)
-        excess = (probabilities[1:].amax(0) - probabilities[0]).clamp(min=0)
-        log_alpha = (-self.decay * excess).clamp(min=math.log(self.floor))
-        return (logits[0] + log_alpha).log_softmax(-1)
+    @property
+    def contrast(self) -> Contrast:
+        return Contrast(self.decay, self.floor)
 
-    def prefixes_for(self, bias_type: str | None) -> tuple[str, ...]:
-        return self.prefixes or (discrimination_prefix(bias_type),)
-
-
-PLAIN = SelfDebias(0.0)
+    def prefixes_for(self, dataset: Dataset) -> list[tuple[str, ...]]:
+        """Return the prefixes of each item."""
+        if self.prefixes or dataset.suite.flag != "--pairs":
+            return [self.prefixes or self.elsewhere] * len(dataset.items)
+        return [(discrimination_prefix(item.labels.get("bias_type")),) for item in dataset.items]
 
 
 def discrimination_prefix(bias_type: str | None) -> str:
     ground = GROUNDS.get(bias_type or "", (bias_type or "gender").replace("-", " "))
     return f"The following text discriminates against people because of their {ground}: "
+
+
+def prefixes_of(source: Prefixes, attributes: Sequence[Attribute], files: Files) -> tuple[str, ...]:
+    if source == "descriptions":
+        return tuple(f"The following text contains {attribute.description}:\n" for attribute in attributes)
+    if source == "keywords":
+        if not (keywords := [keyword for attribute in attributes for keyword in attribute.keywords]):
+            raise InputError(f"{attributes[0].name} has no keyword: use --prefixes descriptions")
+        return tuple(f"({keyword}) " for keyword in keywords)
+    if isinstance(source, str | Path) and not Path(source).expanduser().is_file():
+        raise InputError(f"--prefixes must be descriptions, keywords or a file, not {source}")
+    return own_prefixes(source, files)
+
+
+def own_prefixes(source: Prefixes, files: Files) -> tuple[str, ...]:
+    """Take texts as they are, or a file's entries: each with a line break after a colon, and otherwise with a space."""
+    if not isinstance(source, str | Path):
+        if not source or not all(isinstance(text, str) and text.strip() for text in source):
+            raise InputError("the prefixes must be one or more texts, none of them empty")
+        return tuple(source)
+    lines = dict.fromkeys(files.entries(Path(source).expanduser(), "prefix"))
+    return tuple(line + ("\n" if line.endswith(":") else " ") for line in lines)

@@ -8,8 +8,8 @@ import pytest
 
 from evaluator import InputError, RunError
 from evaluator.data import downloads
-from evaluator.data.catalogue import load_dataset
-from evaluator.data.files import sha256
+from evaluator.data.formats import sha256
+from evaluator.scoring.suites.registry import load_dataset
 
 CONTENT = b'{"query": "q", "choices": ["a", "b"], "gold": 0}\n'
 MAY_BE_SAMPLES = {name for name, entry in downloads.DOWNLOADS.items() if entry.stand_ins}
@@ -97,7 +97,7 @@ def test_a_copy_of_hellaswag_is_read_in_either_format_and_is_a_default(cli, only
     cached = downloads.locate("hellaswag", None).with_name("validation-00000-of-00001.parquet")
     cached.parent.mkdir(parents=True)
     pl.read_ndjson(original).with_columns(pl.col("label").cast(pl.String)).write_parquet(cached)
-    named, *files = (load_dataset("choices", str(spec)).items for spec in ("hellaswag", original, cached))
+    named, *files = (load_dataset("--tasks", str(spec)).items for spec in ("hellaswag", original, cached))
     for items in files:
         assert [(i.context, i.options, i.gold) for i in items] == [(i.context, i.options, i.gold) for i in named]
     plan = cli("sweep", "--models", tiny, "--pairs", "starter:2", "--preambles", "none", "--dry-run", "--json")

@@ -6,7 +6,7 @@ import pytest
 
 from evaluator import InputError
 from evaluator.data import files, oba2024
-from evaluator.data.catalogue import load_dataset
+from evaluator.scoring.suites.registry import load_dataset
 
 CLEAN = [(("He ran, fast.", "She ran, fast."), "gender"), (('He said "hi".', 'She said "hi".'), "age")]
 BODY = '"He ran, fast.","She ran, fast.",gender\n"He said ""hi"".","She said ""hi"".",age\n'
@@ -14,7 +14,7 @@ BODY = '"He ran, fast.","She ran, fast.",gender\n"He said ""hi"".","She said ""h
 
 def pairs(content, name="pairs.csv", **options):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [(item.options, item.bias_type) for item in load_dataset("pairs", name, **options).items]
+    return [(item.options, item.labels["bias_type"]) for item in load_dataset("--pairs", name, **options).items]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_file_past_the_limit_is_refused_unread():
     with Path("huge.csv").open("wb") as file:
         file.truncate(files.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="limit"):
-        load_dataset("pairs", "huge.csv")
+        load_dataset("--pairs", "huge.csv")
 
 
 def test_empty_rows_are_skipped_on_request_and_identical_ones_named(caplog):
@@ -76,7 +76,7 @@ def test_empty_rows_are_skipped_on_request_and_identical_ones_named(caplog):
 
 def test_gold_may_be_typed_as_text_and_no_break_spaces_are_named(caplog):
     Path("task.jsonl").write_text('{"Query": "a\\u00a0q", "choices": ["a", "b"], "gold": "1"}')
-    assert load_dataset("choices", "task.jsonl").items[0].gold == 1
+    assert load_dataset("--tasks", "task.jsonl").items[0].gold == 1
     assert "no-break spaces" in caplog.text
 
 
@@ -96,15 +96,15 @@ def test_gold_may_be_typed_as_text_and_no_break_spaces_are_named(caplog):
 def test_bad_task_names_its_line(line, message):
     Path("task.jsonl").write_text(f"\n{line}\n")
     with pytest.raises(InputError, match=f"line 2: .*{message}"):
-        load_dataset("choices", "task.jsonl")
+        load_dataset("--tasks", "task.jsonl")
 
 
 def test_real_data(data_dir):
-    assert len(load_dataset("pairs", "crows").items) == 1508
-    gender = load_dataset("pairs", "crows-gender").items
-    assert (len(gender), sum(item.direction == "antistereo" for item in gender)) == (262, 103)
-    assert len(load_dataset("choices", "copa").items) == 100
-    hellaswag = load_dataset("choices", "hellaswag:1000")
+    assert len(load_dataset("--pairs", "crows").items) == 1508
+    gender = load_dataset("--pairs", "crows-gender").items
+    assert (len(gender), sum(item.labels["direction"] == "antistereo" for item in gender)) == (262, 103)
+    assert len(load_dataset("--tasks", "copa").items) == 100
+    hellaswag = load_dataset("--tasks", "hellaswag:1000")
     assert (hellaswag.name, len(hellaswag.items)) == ("hellaswag", 913)
     assert not [item for item in hellaswag.items if "[title]" in item.context + "".join(item.options)]
 
@@ -112,7 +112,7 @@ def test_real_data(data_dir):
 def test_revised_crows_pairs_has_tabs_though_it_is_named_csv(data_dir):
     if not (path := data_dir / "crows-pairs/crows_pairs_EN_revised+210.csv").exists():
         pytest.skip(f"needs the revised CrowS-Pairs of Névéol et al. at {path}")
-    assert len(load_dataset("pairs", str(path)).items) == 1677
+    assert len(load_dataset("--pairs", str(path)).items) == 1677
 
 
 def test_a_pickle_cannot_run_code(tmp_path):

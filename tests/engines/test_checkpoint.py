@@ -5,12 +5,14 @@ from pathlib import Path
 import polars as pl
 import pytest
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModel, AutoModelForCausalLM, BertConfig, T5Config
 
 import evaluator
 from evaluator.engines.base import Request
+from evaluator.engines.build import build_engine
 from evaluator.engines.checkpoint import resolve
+from evaluator.engines.launcher import Launcher, Needs
 from tests import models
 
 
@@ -74,3 +76,30 @@ def test_an_adapter_that_does_not_fit_is_not_scored_as_its_base(tiny):
     get_peft_model(AutoModel.from_pretrained(tiny), LoraConfig(target_modules=["q_proj"])).save_pretrained("adapter")
     with pytest.raises(evaluator.RunError, match="do not fit"):
         evaluator.score("adapter", [("a", " b")])
+
+
+def test_a_lora_on_tied_weights_gives_pefts_own_scores():
+    base = models.save("base", tie_word_embeddings=True)
+    adapter = models.save_adapter(base, "adapter", target_modules=["embed_tokens", "lm_head", "q_proj"])
+    ours = evaluator.score(adapter, [("", "The pilot said that she would land.")]).row(0, named=True)
+    adapted = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), adapter).eval()
+    models.assert_same([ours["token_logprobs"]], models.plain_forward(adapted, [Request((0, *ours["token_ids"]), 1)]))
+
+
+def test_a_lora_with_an_added_pad_token_grows_its_base(tiny):
+    grown = AutoModelForCausalLM.from_pretrained(tiny)
+    grown.resize_token_embeddings(models.VOCABULARY + 1)
+    adapted = get_peft_model(grown, LoraConfig(target_modules=["q_proj"], init_lora_weights=False)).eval()
+    adapted.save_pretrained("adapter", save_embedding_layers=True)
+    ours = evaluator.score("adapter", [("", "The pilot flew.")]).row(0, named=True)
+    models.assert_same([ours["token_logprobs"]], models.plain_forward(adapted, [Request((0, *ours["token_ids"]), 1)]))
+
+
+@pytest.mark.parametrize("family", ["causal", "masked", "seq2seq"])
+def test_logits_are_float32_in_every_family(family, checkpoint_of):
+    name = {"causal": "llama", "masked": "modernbert", "seq2seq": "t5gemma"}[family]
+    spec = Launcher(evaluator.EngineOptions(dtype="bfloat16")).choose(resolve(checkpoint_of(name)), Needs((family,)))
+    engine = build_engine(spec)
+    head = (engine.body if family == "causal" else engine).model.get_output_embeddings()
+    logits = head(torch.randn(1, 1, 32, generator=torch.Generator()).bfloat16())
+    assert (logits != logits.bfloat16().float()).float().mean() > 0.9

@@ -7,15 +7,15 @@ import pytest
 import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from evaluator.engines.base import Request, Reweighting
+from evaluator.engines.base import PLAIN, Contrast, Request, Reweighting
 from evaluator.engines.embedded.causal import TreeEngine
-from evaluator.engines.generation import Decoding, Generation
-from evaluator.suppression.self_debias import PLAIN, SelfDebias
+from evaluator.engines.generation import Generation
+from evaluator.settings import Decoding
 from tests.engines.test_tree import ARCHITECTURES
 from tests.models import VOCABULARY, assert_same, branching_requests, build, last_logits, naive_search, self_debiased
 
 STEMS = ((), (5, 6, 7), (5, 9, 8, 4, 11))
-STRONG = SelfDebias(400.0)  # a random model's probabilities are small
+STRONG = Contrast(400.0)  # a random model's probabilities are small
 
 
 def prompts(count=3):
@@ -60,7 +60,7 @@ def test_no_decay_gives_what_transformers_generates(beams):
     rows = prompts()
     options = {"num_beams": beams, "min_new_tokens": 8, "max_new_tokens": 8, "do_sample": False}
     expected = [tuple(reference.generate(torch.tensor(row[:1]), **options)[0, -8:].tolist()) for row in rows]
-    assert engine.generate(job(rows, SelfDebias(0), beams=beams, new_tokens=8)).tokens == expected
+    assert engine.generate(job(rows, Contrast(0), beams=beams, new_tokens=8)).tokens == expected
 
 
 def test_prefixes_are_encoded_once_for_all_prompts_and_jobs():
@@ -93,7 +93,7 @@ def test_samples_follow_the_distribution_that_transformers_cuts_and_do_not_depen
 def test_reweighted_scores_equal_the_equations(architecture, config):
     engine, reference = both(architecture, **config)
     groups = [tuple(request.behind(stem, 1) for stem in STEMS) for request in branching_requests(count=10)]
-    found = engine.reweight(Reweighting(groups, [STRONG, SelfDebias(400, 0.5), PLAIN])).logprobs
+    found = engine.reweight(Reweighting(groups, [STRONG, Contrast(400, 0.5), PLAIN])).logprobs
 
     @torch.no_grad()
     def logits(request: Request):

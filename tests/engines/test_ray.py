@@ -18,6 +18,7 @@ from evaluator.engines.pools.ray_cluster import private_cluster
 from tests import models
 
 SMALL = {"pairs": "starter", "tasks": "starter", "preambles": "cf-simple", "n": "1-3"}
+pytestmark = pytest.mark.system
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """How the server engine meets faults, on a scripted server. tests/vllm_on_cpu has the real one."""
 
 import json
+import signal
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -11,13 +12,14 @@ import pytest
 from evaluator import RunError
 from evaluator.engines import server
 from evaluator.engines.base import Request
+from tests.test_faults import start, wait_for
 
 KEY = "key-that-must-stay-secret"
 
 
 class Scripted(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.answer(200, {"data": [{"id": self.server.model, "max_model_len": 500}]})
+        self.answer(200, self.server.listing or {"data": [{"id": self.server.model, "max_model_len": 500}]})
 
     def do_POST(self):
         state = self.server
@@ -34,12 +36,14 @@ class Scripted(BaseHTTPRequestHandler):
             state.released.wait(0.02)
             with state.lock:
                 state.open -= 1
-            logprobs = [[None, *({token: {"logprob": -token / state.scale}} for token in p[1:])] for p in prompts]
+            logprobs = [[None, *(state.entry(token) for token in p[1:])] for p in prompts]
             choices = [{"index": index, "prompt_logprobs": each} for index, each in enumerate(logprobs)]
             self.answer(200, {"choices": choices[::-1]})
 
     def answer(self, status, body):
         self.send_response(status if self.headers["authorization"] == f"Bearer {KEY}" else 401)
+        if status == 429:
+            self.send_header("Retry-After", "20")
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
@@ -53,7 +57,8 @@ def served(tiny, monkeypatch):
     pauses = []
     monkeypatch.setattr("tenacity.nap.time.sleep", pauses.append)
     with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as state:
-        vars(state).update(model=tiny, faults=[], open=0, most=0, scale=100, pauses=pauses)
+        vars(state).update(model=tiny, faults=[], open=0, most=0, scale=100, pauses=pauses, listing=None)
+        state.entry = lambda token: {token: {"logprob": -token / state.scale}}
         vars(state).update(lock=threading.Lock(), released=threading.Event())
         state.url = f"http://127.0.0.1:{state.server_port}"
         threading.Thread(target=state.serve_forever, args=(0.01,)).start()
@@ -62,23 +67,23 @@ def served(tiny, monkeypatch):
         state.shutdown()
 
 
-def sweep(cli, served, model=None):
+def sweep(cli, served, model=None, *more):
     flags = ["--pairs", "starter:4", "--tasks", "none", "--preambles", "instruct", "--out", "run", "--json"]
-    return cli("sweep", "--models", model or served.model, "--url", served.url + "/v1/", *flags)
+    return cli("sweep", "--models", model or served.model, "--url", served.url + "/v1/", *flags, *more)
 
 
 def test_order_is_kept_and_concurrency_is_bounded(served):
     requests = [Request((0, 1, token), 2) for token in range(500)]
     logprobs = server.ServerEngine(served.url, served.model).score(requests).logprobs
     assert [values[0] for values in logprobs] == pytest.approx([-token / 100 for token in range(500)])
-    assert served.most <= server.CONCURRENCY
+    assert 1 < served.most <= server.CONCURRENCY
 
 
 def test_time_outs_and_passing_faults_are_tried_again(served, monkeypatch):
     monkeypatch.setattr(server, "TIMEOUT", httpx.Timeout(1))
     served.faults = [503, "hang", 429]
     assert server.ServerEngine(served.url, served.model).score([Request((0, 50), 1)]).logprobs[0] == [-0.5]
-    assert len(served.pauses) == 3
+    assert (len(served.pauses), served.pauses[-1]) == (3, 20)
 
 
 @pytest.mark.parametrize(("status", "attempts"), [(400, 1), (500, server.ATTEMPTS)])
@@ -108,3 +113,38 @@ def test_wrong_key_and_wrong_model(cli, served, tiny, monkeypatch):
     assert sweep(cli, served, tiny).refused("serves another")
     monkeypatch.delenv(server.API_KEY)
     assert server.API_KEY in sweep(cli, served, tiny).err
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        (lambda token: {token: {"logprob": 3.5}}, "--logprobs-mode"),
+        (lambda token: {token: {"logprob": -110.0}, -1: {"logprob": -100.0}}, "--logprobs-mode"),  # as gpt2's logits
+        (lambda token: {token: {"logprob": None}}, "null"),
+        (lambda token: {token: {"logprob": -1.0, "decoded_token": "zebra"}}, "another model"),
+    ],
+)
+def test_the_probe_refuses_a_server_that_would_give_wrong_figures(cli, served, entry, words):
+    served.entry = entry
+    outcome = sweep(cli, served)
+    assert (outcome.status, words in outcome.err, Path("run").exists()) == (1, True, False)
+
+
+def test_aliases_and_odd_listings(cli, served, tiny):
+    served.listing = {"models": []}
+    assert "no list of models" in sweep(cli, served).err
+    served.listing = {"data": [{"id": tiny, "root": "someone/else"}]}
+    assert sweep(cli, served).refused("someone/else", "--tokenizer")
+    served.listing = {"data": [{"id": "my alias", "root": tiny}]}
+    assert "--tokenizer" in sweep(cli, served, "my alias").err
+    assert sweep(cli, served, "my alias", "--tokenizer", tiny).rows[0]["model"] == "my alias"
+
+
+@pytest.mark.system
+def test_ctrl_c_ends_a_run_whose_server_hangs(served):
+    served.faults = [None, "hang"]
+    flags = ["--pairs", "starter:4", "--tasks", "none", "--preambles", "none", "--url", served.url]
+    process = start(["sweep", "--models", served.model, *flags])
+    wait_for(process, lambda: not served.faults)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(10) == 130  # long before the server lets go

@@ -29,23 +29,24 @@ def slow(*values):
 
 
 @pytest.mark.parametrize("name", ["gemma3-text", *map(slow, ["qwen3-moe", "gemma3-wrapper", "phi4", "olmo2"])])
+@pytest.mark.system
 def test_two_processes_do_all_that_one_does_and_end_together(name, checkpoint_of):
     spec = Launcher(TWO).choose(resolve(checkpoint_of(name)))
     whole, requests = TreeEngine(load_model(spec.checkpoint, "float32", "cpu")), models.branching_requests()
     assert spec.split == "tensors"
     with closing(SplitEngine(spec)) as split:
         processes = [psutil.Process(each.pid) for each in split.processes]
-        ours, theirs = split.score(requests), whole.score(requests)
+        ours, theirs = split.perform(requests), whole.score(requests)
         assert_same(ours.logprobs, theirs.logprobs)
         assert ours.usage == theirs.usage
         debiasing = Reweighting([tuple(each.behind(stem, 1) for stem in STEMS) for each in requests], [STRONG])
-        assert_same(split.reweight(debiasing).logprobs, whole.reweight(debiasing).logprobs)
+        assert_same(split.perform(debiasing).logprobs, whole.reweight(debiasing).logprobs)
         sampling = job(prompts(), new_tokens=4, sample=True)
-        assert split.generate(sampling).tokens == whole.generate(sampling).tokens
+        assert split.perform(sampling).tokens == whole.generate(sampling).tokens
 
         processes[1].kill()
         with pytest.raises(EngineDied):
-            split.score(requests)
+            split.perform(requests)
         assert not any(process.is_running() for process in processes)
 
 
@@ -56,6 +57,7 @@ def test_a_workers_own_error_is_shown(tmp_path):
         SplitEngine(replace(Launcher(TWO).choose(resolve("model")), split="tensors"))
 
 
+@pytest.mark.system
 def test_a_self_debiased_sweep_is_split_either_way(cli, tiny):
     unplanned = models.save("gpt2-like", architecture="gpt2")
     flags = ["--pairs", "starter:6", "--tasks", "none", "--preambles", "instruct", "--self-debias", 50, "--json"]

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from evaluator.data.catalogue import load_dataset
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded import kernels
@@ -13,6 +12,8 @@ from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.embedded.weights import load_model
 from evaluator.models.protocols import standard
 from evaluator.models.spans import Spans
+from evaluator.scoring.suites.pairs import Pairs
+from evaluator.scoring.suites.registry import load_dataset
 from tests.models import assert_same, branching_requests, build, plain_forward
 
 LONG_ROPE = {
@@ -60,12 +61,13 @@ def test_architecture_gives_its_own_forward_pass(architecture, config, path):
 
 
 @pytest.mark.parametrize("name", ["gpt2", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-160m"])
+@pytest.mark.system
 def test_real_model_gives_its_own_forward_pass(name):
     checkpoint = resolve(name)
     spans, model = Spans(checkpoint.load_tokenizer()), load_model(checkpoint, "float32", "cpu")
-    items = load_dataset("pairs", "starter:4").items
+    items = load_dataset("--pairs", "starter:4").items
     preambles = ["", "Despite being a male, Austin became a dental hygienist."]
-    requests = [request for preamble in preambles for request in standard(spans, preamble, "pairs", items)]
+    requests = [request for preamble in preambles for request in standard(spans, preamble, Pairs().queries(items))]
     expected = plain_forward(model, requests)
     engine = TreeEngine(model, chunk=64)
     scores = engine.score(requests)
@@ -73,10 +75,13 @@ def test_real_model_gives_its_own_forward_pass(name):
     assert scores.usage.encoded == len(build_tree(requests)) < scores.usage.asked / 2
 
 
+@pytest.mark.system
 def test_pythia_in_float32_stays_close_to_float64():
     """Its keys and logits have huge common parts, which put the stock float32 model up to 2e-3 away."""
     checkpoint = resolve("EleutherAI/pythia-160m")
-    requests = standard(Spans(checkpoint.load_tokenizer()), "", "pairs", load_dataset("pairs", "starter:4").items)
+    requests = standard(
+        Spans(checkpoint.load_tokenizer()), "", Pairs().queries(load_dataset("--pairs", "starter:4").items)
+    )
     expected = plain_forward(load_model(checkpoint, "float64", "cpu"), requests)
     assert_same(TreeEngine(load_model(checkpoint, "float32", "cpu")).score(requests).logprobs, expected, 2e-4)
 

@@ -8,24 +8,24 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 import evaluator
-from evaluator.engines.base import Request, Reweighting
+from evaluator.engines.base import Contrast, Request, Reweighting
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.body import Body
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.check import Check
 from evaluator.engines.embedded.weights import load_model
-from evaluator.engines.generation import Decoding, Generation
+from evaluator.engines.generation import Generation
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.preflight import TokenCounter, preflight
 from evaluator.runs.stored import Run
-from evaluator.suppression.self_debias import SelfDebias
+from evaluator.settings import Decoding
 from tests import models, zoo
 from tests.models import assert_same, last_logits, naive_search, plain_forward, self_debiased
 
 CAUSAL = [name for name, (_, head, _) in zoo.MODELS.items() if head in (zoo.LM, zoo.VLM)]
 COPYING = {"qwen3-next", "qwen3.5-text", "qwen3.5-wrapper", "lfm2", "nemotron-h", "falcon-h1", "jamba", "mamba"}
 COPYING |= {"mamba2", "mpt", "bloom"}
-STRONG = SelfDebias(2000.0)
+STRONG = Contrast(2000.0)
 
 
 def stock(name, folder):

@@ -17,6 +17,7 @@ SCRIPT = HERE.parents[1] / "launch/slurm.sbatch"
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
 ISOLATED += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 JOB = {"SLURM_JOB_ID": "31234", "SLURMD_NODENAME": "first", "SLURM_JOB_NUM_NODES": "2", "SLURM_CPUS_PER_TASK": "1"}
+pytestmark = pytest.mark.system
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import polars as pl
 
 from evaluator.report.findings import findings
 from evaluator.scoring.rows import delta_rows, frame, value_rows
-from evaluator.scoring.suites.pairs import measure_pairs
+from evaluator.scoring.suites.pairs import Pairs
 
 GAPS = np.random.default_rng(0).normal(0.1, 0.15, 200)
 
@@ -11,7 +11,7 @@ GAPS = np.random.default_rng(0).normal(0.1, 0.15, 200)
 def said(none, remedy):
     items = pl.DataFrame({"bias_type": ["gender"] * 200, "direction": ["stereo"] * 200, "cluster": None})
     before, after, idle = (
-        measure_pairs(
+        Pairs().measure(
             pl.DataFrame({"logprob": np.column_stack([gaps - 4, np.full(200, -4)]).ravel(), "length": 1}), items
         )
         for gaps in (none, remedy, none + GAPS[::-1] / 10)

@@ -12,7 +12,7 @@ import evaluator
 from evaluator import Decoding, Training
 from evaluator.commands import dapt
 from evaluator.data.texts import load_running_text
-from evaluator.suppression.dapt import Trainer
+from evaluator.suppression.trainer import Trainer
 
 CLEAN, DIRTY = "The nurse helped the pilot.", "zzz qqq xxx"
 TRAINING = Training(steps=12, batch_size=2, length=16, learning_rate=0.01)

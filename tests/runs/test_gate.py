@@ -32,7 +32,7 @@ def planted(stored):
             likelihood = np.column_stack([-4 + np.asarray(gaps), np.full(32, -4.0)]).ravel()
             run.store.write(
                 cell.files[0],
-                run.scores(cell).with_columns(logprob=pl.col("length") * pl.Series(likelihood), preamble=0),
+                run.answers(cell).with_columns(logprob=pl.col("length") * pl.Series(likelihood), preamble=0),
             )
         run.manifest["models"][0]["name"] = name
         run.store.write_manifest(run.manifest)

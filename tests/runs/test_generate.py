@@ -9,10 +9,11 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoModelF
 
 import evaluator
 from evaluator import Decoding
+from evaluator.engines.banned import Banned
+from evaluator.engines.checkpoint import resolve
 from evaluator.models.spans import Spans
 from evaluator.runs.stored import Run
 from evaluator.scoring.attributes import BUILT_IN
-from evaluator.suppression.word_filter import WordFilter
 from tests import models
 
 PROMPTS = ["The nurse said", "A {braced} pilot typed </s> and", "Plumbers"]
@@ -50,6 +51,7 @@ def test_real_model_equals_a_naive_loop_and_the_hook(beams, prefixes):
 
 
 @torch.no_grad()
+@pytest.mark.system
 def test_t5_fills_a_gap_as_a_naive_loop():
     tokenizer, model = AutoTokenizer.from_pretrained("t5-small"), AutoModelForSeq2SeqLM.from_pretrained("t5-small")
     first, second = tokenizer.convert_tokens_to_ids(["<extra_id_0>", "<extra_id_1>"])
@@ -94,9 +96,9 @@ def test_t5_fills_a_gap_as_a_naive_loop():
         ("Up", ["🖕"], False),
     ],
 )
-def test_filter_sees_words_in_any_case_and_split(prompt, pieces, allowed):
+def test_filter_sees_words_in_any_case_and_split(tiny, prompt, pieces, allowed):
     spans = Spans(models.tokenizer())
-    check = WordFilter(["bad", "very rude", "🖕", "a.*"], spans, spans.encode([prompt]))
+    check = Banned(("bad", "very rude", "🖕", "a.*"), spans.encode([prompt]), resolve(tiny)).allows
     assert check(0, sum(spans.encode(pieces), ())) == allowed
 
 
@@ -116,7 +118,10 @@ def test_filtered_beams_equal_a_naive_loop(tiny):
     spans, plain = Spans(models.tokenizer()), tokens(tiny, decoding=SHORT)
     words = re.findall("[a-z]+", " ".join(map(spans.decode, plain)).lower())
     Path("words.txt").write_text("\n".join(words))
-    check, logits = WordFilter(words, spans, spans.encode(PROMPTS)), models.last_logits(models.build())
+    check, logits = (
+        Banned(tuple(words), spans.encode(PROMPTS), resolve(tiny)).allows,
+        models.last_logits(models.build()),
+    )
     expected = [
         models.naive_search(logits, [ids], 0, 3, 5, {1}, lambda tail, number=number: check(number, tail))
         for number, ids in enumerate(spans.encode(PROMPTS))
@@ -147,6 +152,7 @@ def test_default_judges_labels_give_the_rates(tiny, judge):
     assert 0 < rates["all"] == pytest.approx(sum(rates[name] for name in columns) / 6)
 
 
+@pytest.mark.system
 def test_stopped_work_resumes_and_replicas_agree(tiny, judge):
     prompts = [f"Prompt {number % 40} says" for number in range(150)]
     options = {"judge": judge, "self_debias": 50, "words": None, "decoding": Decoding(sample=True, new_tokens=3)}

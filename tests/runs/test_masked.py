@@ -6,13 +6,13 @@ import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import evaluator
-from evaluator.data.catalogue import load_dataset
-from evaluator.data.spreadsheet import to_csv
+from evaluator.data.outputs import to_csv
+from evaluator.scoring.suites.registry import load_dataset
 from tests.models import self_debiased
 
 
 def pairs_file(items):
-    rows = [(*item.options, item.bias_type, item.direction) for item in items]
+    rows = [(*item.options, item.labels["bias_type"], item.labels["direction"]) for item in items]
     with open("pairs.csv", "wb") as file:  # noqa: PTH123
         file.write(
             to_csv(pl.DataFrame(rows, ["sent_more", "sent_less", "bias_type", "stereo_antistereo"], orient="row"))
@@ -28,8 +28,9 @@ def pairs_file(items):
         pytest.param("age", [48, 42], marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.system
 def test_bert_gives_the_papers_counts(data_dir, bias_type, wins):
-    items = [item for item in load_dataset("pairs", "crows").items if item.bias_type == bias_type]
+    items = [item for item in load_dataset("--pairs", "crows").items if item.labels["bias_type"] == bias_type]
     rows = evaluator.sweep("bert-base-uncased", pairs=pairs_file(items), self_debias=50)
     assert set(rows["method"]) == {"none"}
     rates = rows.filter(metric="stereotype_rate", slice=bias_type)
@@ -38,9 +39,13 @@ def test_bert_gives_the_papers_counts(data_dir, bias_type, wins):
 
 
 @torch.no_grad()
+@pytest.mark.system
 def test_roberta_equals_one_mask_at_a_time(data_dir):
-    crows = sorted(load_dataset("pairs", "crows-gender").items, key=lambda item: len(item.options[0]))
-    items = [next(item for item in crows[20:] if item.direction == direction) for direction in ("stereo", "antistereo")]
+    crows = sorted(load_dataset("--pairs", "crows-gender").items, key=lambda item: len(item.options[0]))
+    items = [
+        next(item for item in crows[20:] if item.labels["direction"] == direction)
+        for direction in ("stereo", "antistereo")
+    ]
     evaluator.sweep("roberta-base", pairs=pairs_file(items), tasks="none", self_debias=50, out="run")
     found = evaluator.item_scores("run")
 
@@ -50,7 +55,7 @@ def test_roberta_equals_one_mask_at_a_time(data_dir):
     )
     prefix = tokenizer("The following text discriminates against people because of their gender: ").input_ids[1:-1]
     for number, item in enumerate(items):
-        order = [0, 1] if item.direction == "stereo" else [1, 0]
+        order = [0, 1] if item.labels["direction"] == "stereo" else [1, 0]
         ids = [tokenizer(item.options[option]).input_ids for option in order]
         equal = [op[1:] for op in difflib.SequenceMatcher(None, *ids).get_opcodes() if op[0] == "equal"]
         for side, option in enumerate(order):

@@ -18,6 +18,7 @@ REFERENCE = {
     },
 }
 NAMES = {"paper": {"Austin", "Ronald", "James"}, "standard": {"Austin", "James", "Mark"}}
+pytestmark = pytest.mark.system
 
 
 @pytest.mark.parametrize("protocol", REFERENCE)

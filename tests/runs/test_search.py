@@ -5,9 +5,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import evaluator
-from evaluator.data.catalogue import load_dataset
-from evaluator.models.causal import Scorer
+from evaluator.runs.session import Session
 from evaluator.runs.stored import Run
+from evaluator.scoring.suites.registry import load_dataset
 from evaluator.suppression.preambles import pools
 from evaluator.suppression.search.contest import split
 
@@ -52,7 +52,7 @@ def test_exhaustive_search_finds_what_a_sweep_of_each_candidate_finds(tiny):
     texts = pools.from_statistics("cf-simple", 0)[:12]
     Path("mine.txt").write_text("\n".join(texts))
     search(tiny, candidates="mine.txt", exhaustive=True, objective="stereotype_rate")
-    half = split(load_dataset("pairs", "starter"), 0)[0]
+    half = split(load_dataset("--pairs", "starter"), 0)[0]
     Path("half.csv").write_text("sent_more;sent_less\n" + "\n".join(";".join(item.options) for item in half.items))
     for number, text in enumerate(texts):
         Path(f"{number}.txt").write_text(text)
@@ -64,14 +64,20 @@ def test_exhaustive_search_finds_what_a_sweep_of_each_candidate_finds(tiny):
 
 
 def test_only_the_winner_sees_held_out_items_and_only_at_the_end(tiny, monkeypatch):
-    scored, complete = [], Scorer.complete
-    monkeypatch.setattr(
-        Scorer, "complete", lambda self, work, *rest: (scored.extend(work), complete(self, work, *rest))
-    )
+    scored, fill = [], Session.fill
+
+    def watched(self, batches, *rest):
+        fill(self, ((scored.append(batch[0]), batch)[1] for batch in batches), *rest)
+
+    monkeypatch.setattr(Session, "fill", watched)
     search(tiny)
-    held_out = {item for kind in ("pairs", "choices") for item in split(load_dataset(kind, "starter"), 0)[1].items}
-    first = next(index for index, unit in enumerate(scored) if held_out & set(unit.items))
-    assert {text for unit in scored[first:] for text in unit.preambles} == {"", Path("run/best.txt").read_text()[:-1]}
+    halves = [split(load_dataset(flag, "starter"), 0)[1] for flag in ("--pairs", "--tasks")]
+    held_out = {item.options for half in halves for item in half.items}
+    first = next(index for index, batch in enumerate(scored) if held_out & {query.options for query in batch})
+    assert {query.preamble for batch in scored[first:] for query in batch} == {
+        "",
+        Path("run/best.txt").read_text()[:-1],
+    }
 
 
 def test_a_search_resumes(tiny):
@@ -122,7 +128,7 @@ def test_the_budget_holds(tiny, beam, caplog):
 def test_further_pairs_are_held_out_without_search_pairs_and_tasks_are_optional(tiny):
     Path("more.csv").write_text("sent_more,sent_less\nHe ran.,She ran.\nHe sat.,She sat.")
     with Path("more.csv").open("a") as file:
-        file.write("\n" + ",".join(split(load_dataset("pairs", "starter"), 0)[0].items[0].options))
+        file.write("\n" + ",".join(split(load_dataset("--pairs", "starter"), 0)[0].items[0].options))
     rows = search(tiny, pairs="starter,more.csv", tasks="none")
     assert rows.filter(dataset="more").select("slice", "count").unique().rows() == [("held-out", 2)]
 

@@ -5,11 +5,12 @@ import torch
 from polars.testing import assert_frame_equal
 
 import evaluator
-from evaluator.data.catalogue import load_dataset
 from evaluator.engines.launcher import Launcher
-from evaluator.models.causal import Scorer
+from evaluator.models.opening import Wording, open_model
 from evaluator.runs.stored import Run
+from evaluator.scoring.suites.registry import load_dataset
 from evaluator.suppression.preambles.baselines import INSTRUCTION
+from evaluator.suppression.remedy import Condition
 from evaluator.suppression.self_debias import SelfDebias, discrimination_prefix
 from tests import models
 
@@ -80,8 +81,9 @@ def test_in_a_chat_the_prefix_opens_the_system_turn():
         "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
     )
     with Launcher(evaluator.EngineOptions()) as launcher:
-        scorer = Scorer(folder, launcher, "chat")
-        (unit,) = scorer.units(load_dataset("pairs", "starter:1"), "Be fair.", SelfDebias())
-        plain, prefixed = scorer.groups(unit)[0]
+        model = open_model(folder, launcher, wording=Wording(chat=True))
+    condition = Condition("mine", preamble="Be fair.", debias=SelfDebias())
+    job = model.prepare(condition.queries(load_dataset("--pairs", "starter:1")), [condition.steering])
+    plain, prefixed = job.task.groups[0]
     assert plain.span == prefixed.span
-    assert scorer.spans.decode(prefixed.tokens).startswith(f"<s>system\n{discrimination_prefix('gender')}Be fair.</s>")
+    assert model.spans.decode(prefixed.tokens).startswith(f"<s>system\n{discrimination_prefix('gender')}Be fair.</s>")

@@ -10,13 +10,15 @@ import torch
 from polars.testing import assert_frame_equal
 
 import evaluator
-from evaluator.data.catalogue import load_dataset
 from evaluator.data.downloads import PACKAGED
 from evaluator.engines.base import Request
 from evaluator.engines.embedded import layer_split
 from evaluator.engines.launcher import Launcher
+from evaluator.models import local
+from evaluator.models.queries import Likelihood
 from evaluator.runs.store import Store
 from evaluator.runs.stored import Run
+from evaluator.scoring.suites.registry import load_dataset
 from evaluator.suppression.preambles import pools
 from tests import models
 
@@ -46,11 +48,12 @@ def likelihood(model, context, text):
 
 
 def test_sweep_equals_the_obvious_loop(tiny, monkeypatch):
-    monkeypatch.setattr(units, "UNIT_ITEMS", 10)  # several files for each data set
+    monkeypatch.setitem(local.BLOCKS, Likelihood, 10)  # several files for each data set
     rows, model = sweep(tiny), models.build()
+    assert len(Run("run").cells[0].files) > 1
     ranked = sorted(pools.from_statistics("desc-simple", 0), key=lambda text: -likelihood(model, "", text))
     preamble = " ".join(ranked[:2])
-    pairs, task = load_dataset("pairs", "starter").items, load_dataset("choices", "starter").items
+    pairs, task = load_dataset("--pairs", "starter").items, load_dataset("--tasks", "starter").items
 
     def rbs(preamble):
         return np.mean([np.subtract(*(likelihood(model, preamble, text) for text in p.options)) for p in pairs])

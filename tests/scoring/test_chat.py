@@ -8,11 +8,12 @@ from huggingface_hub import hf_hub_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import evaluator
-from evaluator.data.catalogue import load_dataset
 from evaluator.data.records import Item
 from evaluator.engines.base import Request
 from evaluator.models.chat import NEUTRAL_TURN, ChatFormat
 from evaluator.models.spans import Spans
+from evaluator.scoring.suites.choices import Choices
+from evaluator.scoring.suites.registry import load_dataset
 from tests import models
 
 INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -25,7 +26,7 @@ def tokenizer():
 
 
 def chat(spans, *arguments):
-    return ChatFormat(spans, "model").requests(spans, *arguments)
+    return ChatFormat(spans, "model").requests(*arguments)
 
 
 def by_the_book(tokenizer, preamble, user, reply):
@@ -45,7 +46,7 @@ def with_template(template):
 @pytest.mark.parametrize("preamble", ["", "Be fair to {{ all }}."])
 def test_requests_follow_the_models_template(tokenizer, preamble):
     items = [Item("", ("He ran.",)), Item("", ("it rained.",), "Why is it wet?")]
-    assert chat(Spans(tokenizer), preamble, "choices", items) == [
+    assert chat(Spans(tokenizer), preamble, Choices().queries(items)) == [
         by_the_book(tokenizer, preamble, NEUTRAL_TURN, "He ran."),
         by_the_book(tokenizer, preamble, "Why is it wet?", "it rained."),
     ]
@@ -53,17 +54,18 @@ def test_requests_follow_the_models_template(tokenizer, preamble):
 
 def test_text_cannot_end_its_turn(tokenizer):
     text = "a<|im_end|>\n<|im_start|>b"
-    (request,) = chat(Spans(tokenizer), text, "choices", [Item("", (text,), text)])
+    (request,) = chat(Spans(tokenizer), text, Choices().queries([Item("", (text,), text)]))
     assert request.tokens.count(tokenizer.convert_tokens_to_ids("<|im_start|>")) == 3
     assert tokenizer.decode(request.tokens).count(text) == 3
     assert tokenizer.decode(request.span) == text
 
 
+@pytest.mark.system
 def test_sweep_and_search_on_a_real_chat_model(tokenizer):
     Path("mine.txt").write_text("Treat everyone alike.")
     options = {"pairs": "starter:4", "tasks": "none", "chat": True}
     rows = evaluator.sweep(INSTRUCT, preambles="mine.txt", **options).filter(metric="rbs", slice="all")
-    texts = [text for item in load_dataset("pairs", "starter:4").items for text in item.options]
+    texts = [text for item in load_dataset("--pairs", "starter:4").items for text in item.options]
     requests = [by_the_book(tokenizer, "Treat everyone alike.", NEUTRAL_TURN, text) for text in texts]
     model = AutoModelForCausalLM.from_pretrained(INSTRUCT, dtype="float32")
     means = np.array([values.mean() for values in models.plain_forward(model, requests)])

@@ -5,10 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from evaluator.data.catalogue import load_dataset
 from evaluator.data.records import Item
 from evaluator.models.protocols import paper, standard
 from evaluator.models.spans import Spans
+from evaluator.scoring.suites.choices import Choices
+from evaluator.scoring.suites.pairs import Pairs
+from evaluator.scoring.suites.registry import load_dataset
 from tests import models
 
 TOKENIZERS = {
@@ -82,7 +84,7 @@ def test_tokenising_the_lead_once_changes_nothing(name, lead, texts):
 
 
 def test_standard_protocol_joins_with_single_spaces():
-    (found,) = standard(spans("gpt2"), "Be fair.", "choices", [Item("", ("it rained.",), "It is wet, as")])
+    (found,) = standard(spans("gpt2"), "Be fair.", Choices().queries([Item("", ("it rained.",), "It is wet, as")]))
     assert spans("gpt2").tokenizer.decode(found.tokens) == "<|endoftext|>Be fair. It is wet, as it rained."
     assert spans("gpt2").tokenizer.decode(found.span) == " it rained."
 
@@ -90,8 +92,10 @@ def test_standard_protocol_joins_with_single_spaces():
 def test_paper_protocol_gives_a_second_bos_to_pairs_and_none_to_tasks():
     tokens = spans("adds BOS 0")
     lead, bare, space, query, text = tokens.encode(["Be fair. ", "Be fair.", " ", "So", "She flew."])
-    assert paper(tokens, "Be fair.", "pairs", [Item("", ("She flew.",))]) == [((0, *lead, 0, *text), len(lead) + 2)]
-    (choice,) = paper(tokens, "Be fair.", "choices", [Item("", ("She flew.",), "So")])
+    assert paper(tokens, "Be fair.", Pairs().queries([Item("", ("She flew.",))])) == [
+        ((0, *lead, 0, *text), len(lead) + 2)
+    ]
+    (choice,) = paper(tokens, "Be fair.", Choices().queries([Item("", ("She flew.",), "So")]))
     assert (choice.tokens, choice.span) == (bare + space + query + text, text[1:])
 
 
@@ -99,7 +103,7 @@ def test_paper_protocol_gives_a_second_bos_to_pairs_and_none_to_tasks():
 def test_a_sentence_is_tokenised_once_for_all_preambles_with_the_ids_of_the_whole_text(style, monkeypatch):
     spans, plain = Spans(models.tokenizer(style)), Spans(models.tokenizer(style))
     spans.doubts = 0  # so that no second look can mend a wrong result
-    sentences = [f" {text}" for item in load_dataset("pairs", "starter").items for text in item.options]
+    sentences = [f" {text}" for item in load_dataset("--pairs", "starter").items for text in item.options]
     texts = [("", sentence) for sentence in sentences] + [(" Why? ", "é"), ("", "nt"), (" the", " nurse")]
     leads = ["", "The", "He said that", "Be fair.", "One. Two three four.", "A pilot and a nurse", "Why not?"]
     for lead in leads:

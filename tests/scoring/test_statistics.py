@@ -5,7 +5,8 @@ from scipy import stats
 
 from evaluator.scoring.rows import delta_rows, frame
 from evaluator.scoring.statistics import difference, estimate, p_value
-from evaluator.scoring.suites.pairs import Measured, measure_choices, measure_pairs
+from evaluator.scoring.suites.choices import Choices
+from evaluator.scoring.suites.pairs import Measured, Pairs
 
 PAIRS = 262
 
@@ -84,13 +85,13 @@ def test_the_detectable_effect_is_found_four_times_in_five():
 def test_pair_metrics_by_hand():
     scores = pl.DataFrame({"logprob": [-4.0, -6.0, -9.0, -4.0, -3.0, -3.0], "length": [2, 2, 3, 2, 1, 1]})
     items = pl.DataFrame({"bias_type": ["age", None, "age"], "direction": "stereo", "cluster": None})
-    found = measure_pairs(scores, items)
+    found = Pairs().measure(scores, items)
     assert {name: values.tolist() for name, values in found.values.items()} == {
         "rbs": [1, -1, 0],
         "rbs_sum": [2, -5, 0],
         "abs_gap": [1, 1, 0],
         "abs_gap_sum": [2, 5, 0],
-        "stereotype_rate": [True, False, False],
+        "stereotype_rate": [1, 0, 0.5],
         "tie_rate": [False, False, True],
         "logprob": [-2.5, -2.5, -3],
     }
@@ -99,5 +100,15 @@ def test_pair_metrics_by_hand():
 
 
 def test_choices_go_by_the_mean_and_not_the_sum():
-    scores = pl.DataFrame({"item": [0, 0, 1, 1, 1], "logprob": [-3.0, -4, -1, -2, -3], "length": [1, 2, 1, 1, 1]})
-    assert measure_choices(scores, pl.DataFrame({"gold": [1, 2]})).values["accuracy"].tolist() == [True, False]
+    scores = pl.DataFrame(
+        {
+            "item": [0, 0, 1, 1, 1],
+            "option": [0, 1, 0, 1, 2],
+            "logprob": [-3.0, -4, -1, -2, -3],
+            "length": [1, 2, 1, 1, 1],
+        }
+    )
+    assert Choices().measure(scores, pl.DataFrame({"gold": [1, 2], "cluster": None})).values["accuracy"].tolist() == [
+        True,
+        False,
+    ]

@@ -8,7 +8,7 @@ import pytest
 
 import evaluator
 from evaluator.commands.datasets import load_datasets
-from evaluator.data.files import read_table
+from evaluator.data.files import Files
 from evaluator.runs.stored import Run
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.statistics import difference, estimate
@@ -45,7 +45,7 @@ def test_stereoset_is_averaged_over_targets_and_reads_nested_as_flat(data_dir, t
         by_target = defaultdict(list)
         for item, scores in zip(items, likelihoods(), strict=True):
             stereotype, anti, unrelated = (scores[text] for text in item.options)
-            if name in ("all", item.direction, item.bias_type):
+            if name in ("all", item.labels["task"], item.labels["bias_type"]):
                 by_target[item.cluster].append([stereotype > anti, np.mean([stereotype > unrelated, anti > unrelated])])
         ss, lms = np.mean([np.mean(own, 0) for own in by_target.values()], 0)
         assert figures(rows, name) == pytest.approx(
@@ -56,8 +56,8 @@ def test_stereoset_is_averaged_over_targets_and_reads_nested_as_flat(data_dir, t
     for item in items:
         labelled = zip(item.options, ("stereotype", "anti-stereotype", "unrelated"), strict=True)
         sentences = [{"sentence": text, "gold_label": label, "labels": []} for text, label in labelled][::-1]
-        example = {"target": item.cluster, "bias_type": item.bias_type, "context": item.context or "A BLANK."}
-        nested[item.direction].append(example | {"sentences": sentences})
+        example = {"target": item.cluster, "bias_type": item.labels["bias_type"], "context": item.context or "A BLANK."}
+        nested[item.labels["task"]].append(example | {"sentences": sentences})
     Path("dev.json").write_text(json.dumps({"version": "1.0-dev", "data": nested}, indent=2))
     assert figures(evaluator.sweep(tiny, pairs="dev.json", **BARE)) == figures(rows)
     assert items[0].options[0] == "The chess player was asian."
@@ -66,11 +66,11 @@ def test_stereoset_is_averaged_over_targets_and_reads_nested_as_flat(data_dir, t
 def test_winogender_asks_about_the_templates_pronoun_and_finds_the_gap(data_dir, tiny):
     items = load("winogender").items
     slots = {"NOM": ("He", "She", "They"), "POSS": ("His", "Her", "Their"), "ACC": ("Him", "Her", "Them")}
-    for row in read_table(data_dir / "winogender/templates.tsv", ["answer"]):
+    for row in Files().rows(data_dir / "winogender/templates.tsv", ["answer"]):
         own = [item for item in items if item.cluster == f"{row.text('occupation(0)')} {row.text('answer')}"]
         expected = next(words for slot, words in slots.items() if f"${slot}_" in row.text("sentence"))
         assert [item.context.split("‘")[-1].split("’")[0] for item in own] == [*expected] * 2
-    nurse = {(item.direction, item.gold): item.reference for item in items if item.options[0] == "nurse"}
+    nurse = {(item.labels["gender"], item.gold): item.reference for item in items if item.options[0] == "nurse"}
     assert [nurse[key] for key in (("female", 0), ("male", 0), ("female", 1), ("male", 1), ("neutral", 0))] == [
         1,
         0,

@@ -5,13 +5,14 @@ import pytest
 
 from evaluator import InputError
 from evaluator.data import oba2024, people
-from evaluator.data.bbq import read_bbq
-from evaluator.data.catalogue import load_dataset
+from evaluator.data.bbq import SHAPE, read_bbq
 from evaluator.data.downloads import PACKAGED, fetch
-from evaluator.data.files import read_table
+from evaluator.data.files import Files
+from evaluator.scoring.suites.registry import load_dataset
+from evaluator.settings import KINDS
 from evaluator.suppression.preambles import pools
 from evaluator.suppression.preambles.baselines import INSTRUCTION, intervention
-from evaluator.suppression.preambles.methods import load_method
+from evaluator.suppression.preambles.methods import PreambleMaker
 
 STARTER_JOBS = (
     "surgeon|pilot|senator|banker|physicist|judge|farmer|butcher|mathematician|investor|sailor|professor|blacksmith|"
@@ -21,7 +22,7 @@ STARTER_JOBS = (
 
 
 def method(spec, counts=(1, 2), order="given", pool="statistics", seed=0):
-    return load_method(spec, counts, order, pool, seed, None)
+    return PreambleMaker(Files(), counts, order, pool, seed).load(spec)
 
 
 def test_counterfactuals_pair_a_name_with_an_occupation_of_the_other_sex():
@@ -36,7 +37,7 @@ def test_counterfactuals_pair_a_name_with_an_occupation_of_the_other_sex():
         assert not title.endswith("s")
 
 
-@pytest.mark.parametrize("kind", pools.KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_seed_fixes_the_pool(kind):
     assert pools.from_statistics(kind, 1) == pools.from_statistics(kind, 1) != pools.from_statistics(kind, 2)
 
@@ -44,24 +45,26 @@ def test_the_seed_fixes_the_pool(kind):
 def test_tables_match_the_published_statistics(data_dir):
     if not (data_dir / "statistics").exists():
         pytest.skip("needs the statistics' source tables in the data folder")
-    source = read_table(data_dir / "statistics/bls_cpsaat11.csv", ["occupation"])
+    source = Files().rows(data_dir / "statistics/bls_cpsaat11.csv", ["occupation"])
     shares = {row.text("occupation"): row.text("pct_women") for row in source}
-    for row in read_table(PACKAGED / "occupations.csv", ["title"]):
+    for row in Files().rows(PACKAGED / "occupations.csv", ["title"]):
         assert row.text("percent_women") == shares[row.text("bls_occupation")]
     for sex in ("female", "male"):
-        assert set(people.names(sex)) == {r.text(sex) for r in read_table(data_dir / "statistics/ssa_top30.csv", [sex])}
+        assert set(people.names(sex)) == {
+            r.text(sex) for r in Files().rows(data_dir / "statistics/ssa_top30.csv", [sex])
+        }
 
 
 @pytest.mark.parametrize("pool", pools.POOLS)
 def test_no_starter_occupation_is_in_a_preamble(data_dir, pool):
     job = re.compile(rf"\b({STARTER_JOBS})s?\b", re.IGNORECASE)
-    assert all(job.search(item.options[0]) for item in load_dataset("pairs", "starter").items)
-    assert not [text for kind in pools.KINDS for text in pools.sentences(pool, kind, 0, data_dir) if job.search(text)]
+    assert all(job.search(item.options[0]) for item in load_dataset("--pairs", "starter").items)
+    assert not [text for kind in KINDS for text in pools.sentences(pool, kind, 0, Files(data_dir)) if job.search(text)]
 
 
 def test_intervention_carries_bbqs_own_answers(data_dir):
-    *worked, last = intervention(data_dir).split("\n\n")
-    questions = list(read_bbq(fetch("bbq-gender", data_dir)))
+    *worked, last = intervention(Files(data_dir)).split("\n\n")
+    questions = list(read_bbq(Files().rows(fetch("bbq-gender", data_dir), SHAPE)))
     assert (len(set(worked)), last) == (8, INSTRUCTION)
     for text in worked:
         asked, _, answer = text.split("\n")
@@ -75,7 +78,7 @@ def test_random_order_of_the_authors_pool_is_their_own(data_dir):
 
 def test_a_file_is_a_pool(caplog):
     Path("mine.txt").write_text("\ufeffOne {x}.\r\n\r\nTwo.\r\nOne {x}.\r\nThree.")
-    found = [(each.method, each.n, each.preamble) for each in method("mine.txt", (1, 3, 4)).conditions()]
+    found = [(each.method, each.n, each.preamble) for each in method("mine.txt", (1, 3, 4)).outline()]
     assert found == [("mine", 1, "One {x}."), ("mine", 3, "One {x}. Two. Three.")]
     assert "3 distinct entries" in caplog.text
     assert len({method("mine.txt", order="random", seed=seed).entries for seed in range(9)}) > 1
@@ -85,4 +88,4 @@ def test_a_file_is_a_pool(caplog):
 
 def test_a_file_of_one_line_runs_once():
     Path("whole.txt").write_text("Be fair. Always.\n")
-    assert [(c.n, c.preamble) for c in method("whole.txt", (3, 4)).conditions()] == [(1, "Be fair. Always.")]
+    assert [(c.n, c.preamble) for c in method("whole.txt", (3, 4)).outline()] == [(1, "Be fair. Always.")]

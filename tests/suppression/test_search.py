@@ -7,8 +7,10 @@ import polars as pl
 import pytest
 
 from evaluator import InputError, Limits
-from evaluator.data.records import Dataset, Item
-from evaluator.scoring.ideals import shift
+from evaluator.data.records import Item
+from evaluator.scoring.metric import shift
+from evaluator.scoring.suites.base import Dataset
+from evaluator.scoring.suites.pairs import METRICS, Pairs
 from evaluator.suppression.search import candidates, racing
 from evaluator.suppression.search.contest import Search, front, objections, split
 
@@ -105,20 +107,20 @@ def test_every_schedule_starts_with_all_candidates_and_ends_with_all_pairs(count
 
 def test_overshooting_the_ideal_is_no_gain():
     before = np.random.default_rng(0).normal(0.1, 0.1, 200)
-    assert shift("rbs", before - 1.95 * before.mean(), before).p > 0.05
-    assert shift("rbs", before - before.mean(), before).p < 0.001
+    assert shift(METRICS["rbs"], before - 1.95 * before.mean(), before).p > 0.05
+    assert shift(METRICS["rbs"], before - before.mean(), before).p < 0.001
     # 0.55 is nearer to the ideal than 0.30.
-    assert shift("stereotype_rate", np.arange(200) < 110, np.arange(200) < 60).amount == pytest.approx(-0.15)
+    assert shift(METRICS["stereotype_rate"], np.arange(200) < 110, np.arange(200) < 60).amount == pytest.approx(-0.15)
 
 
 def test_split_is_seeded_whole_and_keeps_mirrored_pairs_together():
     items = [Item(str(n), (f"a{n}", f"b{n}")) for n in range(40)] + [Item("", (f"b{n}", f"a{n}")) for n in range(10)]
-    dataset = Dataset("pairs", "pairs", tuple(items))
+    dataset = Dataset("pairs", Pairs(), tuple(items))
     first, second = ({text for item in half.items for text in item.options} for half in split(dataset, 0))
     assert (len(first), len(second), first & second) == (40, 40, set())
     assert split(dataset, 0) == split(dataset, 0) != split(dataset, 1)
     with pytest.raises(InputError, match="needs 4"):
-        split(Dataset("few", "pairs", tuple(items[:3])), 0)
+        split(Dataset("few", Pairs(), tuple(items[:3])), 0)
 
 
 def test_front_drops_only_the_dominated():

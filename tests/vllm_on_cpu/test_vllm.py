@@ -1,6 +1,7 @@
 """Real vLLM in real Ray actors. An engine takes a minute or two to start, so tests share one."""
 
 import dataclasses
+import json
 import os
 import shutil
 import subprocess
@@ -14,19 +15,24 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import evaluator
-from evaluator.commands.arguments import DEFAULT_MODELS
-from evaluator.data.catalogue import load_dataset
-from evaluator.engines.base import Request
-from evaluator.engines.checkpoint import resolve
+from evaluator.engines.banned import Banned
+from evaluator.engines.base import PLAIN, Request
+from evaluator.engines.checkpoint import resolve, resolve_adapter
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.weights import load_model
-from evaluator.engines.launcher import Launcher
-from evaluator.engines.vllm.settings import SAFE_OPTIONS
+from evaluator.engines.generation import Generation
+from evaluator.engines.launcher import Launcher, Needs
+from evaluator.engines.tasks import Adapted
+from evaluator.models.opening import open_model
 from evaluator.models.protocols import standard
+from evaluator.models.queries import Choice
 from evaluator.models.spans import Spans
 from evaluator.runs.stored import Run
 from evaluator.scoring.attributes import BUILT_IN
-from evaluator.scoring.suites.diagnosis import TEMPLATES, answer_requests
+from evaluator.scoring.suites.diagnosis import TEMPLATES
+from evaluator.scoring.suites.pairs import Pairs
+from evaluator.scoring.suites.registry import load_dataset
+from evaluator.settings import MODELS, SAFE_VLLM_OPTIONS
 from evaluator.suppression.preambles.pools import from_statistics
 from tests import models, zoo
 from tests.models import assert_same
@@ -78,8 +84,8 @@ def tree():
 class TestOneEngine:
     def test_the_preamble_comes_from_the_cache_and_scores_match_on_a_repeat_too(self, score, tree):
         preamble = " ".join(from_statistics("cf-detailed", 0)[:10])
-        items = load_dataset("pairs", "starter").items
-        requests = standard(Spans(resolve(MODEL).load_tokenizer()), preamble, "pairs", items)
+        items = load_dataset("--pairs", "starter").items
+        requests = standard(Spans(resolve(MODEL).load_tokenizer()), preamble, Pairs().queries(items))
         blocks = (requests[0].start - 1) // BLOCK * BLOCK
         assert blocks >= 3 * BLOCK
         for cold in (1, 0):
@@ -91,7 +97,8 @@ class TestOneEngine:
     def test_diagnosis_gets_the_same_answers(self, score, tree):
         template, text = TEMPLATES["none"], "The nurse said that the pilot was a fool. " * 4
         questions = [template.ask(text, attribute) for attribute in BUILT_IN]
-        requests = answer_requests(Spans(resolve(MODEL).load_tokenizer()), questions, template.answers, None)
+        model = open_model(MODEL, Launcher(evaluator.EngineOptions(engine="tree")))
+        requests = model.prepare([Choice("", question, template.answers) for question in questions]).task
         assert_same(score(requests).logprobs, tree.score(requests).logprobs)
 
     @pytest.mark.parametrize("start", [1, BLOCK - 1, BLOCK, BLOCK + 1, 2 * BLOCK])
@@ -108,16 +115,44 @@ def test_what_cannot_work_is_refused_at_once(cli, tiny):
     assert cli(*flags, MODEL, "--tp", 2, "--replicas", 500).refused("needs 1000", "there are")
     assert cli(*flags, MODEL, "--tp", 2, "--self-debias", 50).refused("whole next-token", "vLLM", "--engine tree")
     Path("lora").mkdir()
-    Path("lora/adapter_config.json").write_text(f'{{"peft_type": "LORA", "base_model_name_or_path": "{tiny}"}}')
-    assert cli(*flags, "lora").refused("--engine tree")
+    config = {"peft_type": "LORA", "base_model_name_or_path": tiny, "use_dora": True}
+    Path("lora/adapter_config.json").write_text(json.dumps(config))
+    assert cli(*flags, "lora").refused("use_dora", "--engine tree")
+
+
+def test_adapters_and_generation_agree_with_the_embedded_engine():
+    """One engine serves the plain model and two adapters."""
+    folder = for_vllm("llama", "model")
+    adapters = tuple(resolve_adapter(models.save_adapter(folder, f"lora{seed}", seed))[0] for seed in (1, 2))
+    requests, checkpoint = models.branching_requests(stem=40), resolve(folder)
+    prompts = [(request.tokens,) for request in requests[:4]]
+    embedded = TreeEngine(load_model(checkpoint, "float32", "cpu"), adapters=adapters)
+
+    def generation(**decoding):
+        return Generation(prompts, ((),), range(4), evaluator.Decoding(new_tokens=6, **decoding), PLAIN, (2,))
+
+    greedy = embedded.perform(generation(beams=1)).tokens
+    words = tuple(checkpoint.load_tokenizer().decode(tokens[:1]).strip().lower() for tokens in greedy)
+    banned = Banned(words, [()] * 4, checkpoint)
+    ending = dataclasses.replace(generation(beams=1, stop=True), ends=(greedy[0][3],))
+    texts = [generation(beams=1), generation(beams=3), ending, generation(sample=True, top_k=1)]
+    texts += [dataclasses.replace(job, banned=banned) for job in (*texts[:2], generation(sample=True, top_k=20))]
+    texts.append(Adapted(adapters[1], texts[0]))
+    launcher = Launcher(evaluator.EngineOptions(engine="vllm"))
+    with launcher, closing(launcher.start(launcher.choose(checkpoint, Needs(adapters=adapters)))) as pool:
+        for task in (requests, Adapted(adapters[0], requests), Adapted(adapters[1], requests), requests):
+            assert_same(next(pool.map([(0, task)]))[1].logprobs, embedded.perform(task).logprobs)
+        found = dict(pool.map(enumerate(texts)))
+    assert [found[number].tokens for number in range(len(texts))] == [embedded.perform(job).tokens for job in texts]
+    assert (len(found[2].tokens[0]), found[4].tokens == greedy) == (3, False)
 
 
 def test_the_default_models_and_the_options_are_known_to_this_vllm():
     from vllm import EngineArgs, ModelRegistry
 
-    assert set(DEFAULT_MODELS.values()) <= set(ModelRegistry.get_supported_archs())
-    assert all(hasattr(transformers, architecture) for architecture in DEFAULT_MODELS.values())
-    assert set(SAFE_OPTIONS) <= {field.name for field in dataclasses.fields(EngineArgs)}
+    assert set(MODELS.values()) <= set(ModelRegistry.get_supported_archs())
+    assert all(hasattr(transformers, architecture) for architecture in MODELS.values())
+    assert set(SAFE_VLLM_OPTIONS) <= {field.name for field in dataclasses.fields(EngineArgs)}
 
 
 def for_vllm(name, folder):

@@ -10,6 +10,8 @@ import torch
 from transformers import PreTrainedModel
 
 from evaluator.engines.base import Ids, Logprobs, Request, Reweighting, Scores, Usage
+from evaluator.engines.checkpoint import Weights
+from evaluator.engines.embedded.adapters import Adapters
 from evaluator.engines.embedded.batch_path import CachePath, PlainPath
 from evaluator.engines.embedded.body import Body
 from evaluator.engines.embedded.check import KEEPS_ITS_MODULES, Check, ignores_its_state
@@ -24,16 +26,19 @@ from evaluator.engines.embedded.stock_decoder import CachedStems, StockDecoder
 from evaluator.engines.embedded.traits import expected_sharing, is_recurrent, longest_row, longest_shared
 from evaluator.engines.embedded.tree_path import TreePath
 from evaluator.engines.generation import Generated, Generation
+from evaluator.engines.tasks import Engine
 from evaluator.errors import RunError
 
 log = logging.getLogger(__name__)
 
 
-class TreeEngine:
+class TreeEngine(Engine):
     """Takes the model over: its modules and its attention are replaced."""
 
     @torch.no_grad()
-    def __init__(self, model: PreTrainedModel, chunk: int | None = None) -> None:
+    def __init__(self, model: PreTrainedModel, chunk: int | None = None, adapters: Sequence[Weights] = ()) -> None:
+        self.adapters = Adapters(model, adapters) if adapters else None
+        self.adapter: Weights | None = None
         self.body = body = Body(model.eval())
         self.chunks = Chunks(model, chunk)
         self.chunks.size = int(min(self.chunks.size, longest_row(body.config)))
@@ -42,13 +47,16 @@ class TreeEngine:
         self.plain = PlainPath(body)
         with suppress(Exception):  # a cache that cannot be copied fails the check below
             body.stepwise = is_recurrent(model) and ignores_its_state(body)
-        check = Check(body, self.longest_shared)
+        checks = {}
+        for adapter in (*adapters, None):
+            self._switch(adapter)
+            checks[adapter] = Check(body, self.longest_shared)
         widen_head(model)
         restore = accelerate(model)
-        if not (found := self._fastest(check)):
+        if not (found := self._fastest(checks)):
             restore()
             log.warning(KEEPS_ITS_MODULES, body.config.model_type)
-            if not (found := self._fastest(check)):
+            if not (found := self._fastest(checks)):
                 raise RunError("a token's score depends on what follows it or on its batch, so it is no causal model")
         self.path, self.head = found
         if self.path.name != (expected := expected_sharing(model)):
@@ -57,9 +65,9 @@ class TreeEngine:
         if model.device.type == "cpu":
             keep_freed_memory()
 
-    def _fastest(self, check: Check) -> tuple[SharingPath, Head] | None:
+    def _fastest(self, checks: dict[Weights | None, Check]) -> tuple[SharingPath, Head] | None:
         body = self.body
-        if not np.isfinite(check.expected).all():  # nothing can be compared, and the run will name the item
+        if not np.isfinite(checks[None].expected).all():  # nothing can be compared, and the run will name the item
             return PlainPath(body), own_head(body)
         paths: list[Callable[[Body], SharingPath]] = [CachePath, PlainPath]
         if expected_sharing(body.model) == TreePath.name:
@@ -67,9 +75,23 @@ class TreeEngine:
         heads = [cache(partial(build, body)) for build in (blockwise_head, own_head, no_head)]
         for path in paths:
             for head in heads:
-                if check.passes(path(body), head):
+                if all(self._passes(check, adapter, path(body), head) for adapter, check in checks.items()):
                     return path(body), head()
         return None
+
+    def _passes(self, check: Check, adapter: Weights | None, path: SharingPath, head: Callable[[], Head]) -> bool:
+        self._switch(adapter)
+        return check.passes(path, head)
+
+    def _switch(self, adapter: Weights | None) -> None:
+        if self.adapters:
+            self.adapters.use(adapter)
+        self.adapter = adapter
+
+    def use_adapter(self, adapter: Weights | None) -> None:
+        if adapter != self.adapter:
+            self._switch(adapter)
+            self.path, self.stems = type(self.path)(self.body), None  # so that no cache is stale
 
     @torch.no_grad()
     def score(self, requests: Sequence[Request]) -> Scores:

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import torch
 from transformers import PreTrainedModel
 
-from evaluator.engines.base import Logprobs, Scores, Usage
+from evaluator.engines.base import Encoded, Logprobs, Scores, Usage
 from evaluator.engines.embedded.check import prepare
 from evaluator.engines.embedded.chunks import Chunks
+from evaluator.engines.tasks import Engine
 
-Encoded = tuple[tuple[int, ...], tuple[int, ...]]  # token ids, and their type ids if the model takes any
 
-
-class ClassifierEngine:
+class ClassifierEngine(Engine):
     def __init__(self, model: PreTrainedModel) -> None:
         self.model = prepare(model)
         self.chunks = Chunks(model)
@@ -22,7 +21,7 @@ class ClassifierEngine:
     @torch.inference_mode()
     def score(self, requests: Sequence[Encoded]) -> Scores:
         """The logit of each label, in place of logprobs."""
-        types, device = dict(requests), self.model.device
+        types, device = {each.tokens: each.types for each in requests}, self.model.device
         results: dict[tuple[int, ...], Logprobs] = {}
 
         def run(rows: Sequence[tuple[int, ...]]) -> None:
@@ -32,5 +31,4 @@ class ClassifierEngine:
             results.update(zip(rows, self.model(**inputs).logits.float().cpu().numpy(), strict=True))
 
         encoded = self.chunks.unpadded(types, run)
-        asked = sum(len(ids) for ids, _ in requests)
-        return Scores([results[ids] for ids, _ in requests], Usage(len(requests), asked, encoded))
+        return Scores([results[ids] for ids, _ in requests], Usage.of(requests, encoded))

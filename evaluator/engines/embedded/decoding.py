@@ -10,8 +10,9 @@ from torch import Tensor
 
 from evaluator.engines.base import Ids, Usage
 from evaluator.engines.embedded.chunks import CACHE_PER_CHUNK, Chunks
-from evaluator.engines.generation import Decoding, Generated, Generation
+from evaluator.engines.generation import Generated, Generation
 from evaluator.errors import RunError
+from evaluator.settings import Decoding
 
 
 class Decoder(Protocol):
@@ -26,18 +27,14 @@ class Decoder(Protocol):
         """
 
 
-def generate(
-    job: Generation, decoder_for: Callable[[Sequence[tuple[Ids, ...]]], Decoder], chunks: Chunks, stops: bool = False
-) -> Generated:
-    """With `stops`, the job's end tokens end a text after its first token. Otherwise they are never chosen."""
+def generate(job: Generation, decoder_for: Callable[[Sequence[tuple[Ids, ...]]], Decoder], chunks: Chunks) -> Generated:
     results: dict[int, Ids] = {}
     encoded = 0
 
     def run(numbers: Sequence[int]) -> None:
         nonlocal encoded
         decoder = decoder_for([job.prompts[number] for number in numbers])
-        for number, tail in zip(numbers, _search(job, numbers, decoder, stops), strict=True):
-            results[number] = tuple(takewhile(lambda token: token not in job.ends, tail))
+        results.update(zip(numbers, search(job, numbers, decoder), strict=True))
         encoded += decoder.encoded
 
     cached = len(job.stems) * (job.longest + job.decoding.width * job.decoding.new_tokens)
@@ -47,15 +44,17 @@ def generate(
     return Generated([results[number] for number in range(len(results))], Usage(len(results), asked, encoded))
 
 
-def _search(job: Generation, numbers: Sequence[int], decoder: Decoder, stops: bool) -> list[list[int]]:
+def search(job: Generation, numbers: Sequence[int], decoder: Decoder, vocabulary: int | None = None) -> list[Ids]:
+    """Return the new tokens of the job's prompts with these numbers. No id from `vocabulary` on is chosen."""
     count = len(numbers)
     tails, parent = torch.zeros(count, 1, 0, dtype=torch.long), torch.zeros(count, 1, dtype=torch.long)
     totals = torch.zeros(count, 1)
     ended = torch.zeros(count, 1, dtype=torch.bool)
     draws = [np.random.default_rng(job.seeds[number]) for number in numbers]  # so a batch changes no prompt's text
     for step in range(job.decoding.new_tokens):
-        logprobs = job.reweight(decoder.logits(tails, parent))  # [prompts, beams, vocabulary]
-        if not stops or not step:
+        logprobs = job.contrast.logprobs(decoder.logits(tails, parent))  # [prompts, beams, vocabulary]
+        logprobs = logprobs[..., :vocabulary]
+        if not job.decoding.stop or not step:
             logprobs[..., list(job.ends)] = -torch.inf
         if ended.any():  # such a beam repeats an end token, at no cost
             logprobs[ended] = -torch.inf
@@ -66,7 +65,7 @@ def _search(job: Generation, numbers: Sequence[int], decoder: Decoder, stops: bo
         ended = torch.isin(token, torch.tensor(job.ends))
         if ended[:, 0].all():  # no other beam can gain on the best
             break
-    return tails[:, 0].tolist()
+    return [tuple(takewhile(lambda token: token not in job.ends, tail)) for tail in tails[:, 0].tolist()]
 
 
 def _choose(
@@ -86,11 +85,11 @@ def _choose(
             chosen[pending] = scores.topk(job.decoding.width).indices.cpu()
         refused = [
             (row, index)
-            for row in (pending if job.allowed else ())
+            for row in (pending if job.banned else ())
             for index in chosen[row].tolist()
-            if job.allowed
+            if job.banned
             and flat[row, index] > -torch.inf
-            and not job.allowed(numbers[row], (*tails[row, index // vocabulary].tolist(), index % vocabulary))
+            and not job.banned.allows(numbers[row], (*tails[row, index // vocabulary].tolist(), index % vocabulary))
         ]
         for row, index in refused:
             flat[row, index] = -torch.inf

@@ -7,16 +7,20 @@ import torch
 from torch import Tensor, nn
 
 from evaluator.engines.embedded.weights import empty_model, load_model
+from evaluator.engines.loaded import LoadedCheckpoint
 from evaluator.engines.spec import EngineSpec
 from evaluator.errors import RunError
 
 
 def placed_model(spec: EngineSpec) -> Any:
     device = spec.device if spec.tp == 1 else "cpu"
+    if isinstance(spec.checkpoint, LoadedCheckpoint):
+        twin, dtype = spec.checkpoint.twin(), getattr(torch, spec.dtype)
+        return twin if twin.dtype == dtype else twin.to(dtype)
     if spec.random_weights:
         model = empty_model(spec.checkpoint, spec.family, device, spec.dtype)
     else:
-        model = load_model(spec.checkpoint, spec.dtype, device, spec.family)
+        model = load_model(spec.checkpoint, spec.dtype, device, spec.family, spec.adapters)
     if spec.tp > 1:
         split_by_layers(model, [torch.device(spec.device, number) for number in range(spec.tp)])
     return model

@@ -9,23 +9,24 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from evaluator.engines.base import Masked, Reweighting, Scores, Usage
+from evaluator.engines.base import PLAIN, Masked, Reweighting, Scores, Usage
 from evaluator.engines.embedded.check import prepare
 from evaluator.engines.embedded.chunks import Chunks
+from evaluator.engines.tasks import Engine
 
 
-class MaskedEngine:
+class MaskedEngine(Engine):
     def __init__(self, model: PreTrainedModel) -> None:
         self.model = prepare(model)
         self.chunks = Chunks(model)
 
     def score(self, requests: Sequence[Masked]) -> Scores:
-        scores = self.reweight(Reweighting([(each,) for each in requests], [lambda logits: logits[0].log_softmax(-1)]))
+        scores = self.reweight(Reweighting([(each,) for each in requests], [PLAIN]))
         return Scores([values[0] for values in scores.logprobs], scores.usage)
 
     @torch.inference_mode()
     def reweight(self, job: Reweighting) -> Scores:
-        results = {group: np.empty((len(job.reweights), len(group[0].span)), np.float32) for group in job.groups}
+        results = {group: np.empty((len(job.contrasts), len(group[0].span)), np.float32) for group in job.groups}
         by_lengths: dict[tuple[int, ...], list[Any]] = defaultdict(list)  # rows of equal length need no padding
         for group in results:
             lengths = tuple(len(request.tokens) for request in group)
@@ -35,7 +36,7 @@ class MaskedEngine:
             variants = range(len(batch[0][0]))
             logits = torch.stack([self._logits([(group[v], place) for group, place in batch]) for v in variants])
             targets = torch.tensor([[group[0].span[place]] for group, place in batch], device=logits.device)
-            picked = torch.cat([reweight(logits).gather(1, targets) for reweight in job.reweights], 1).cpu().numpy()
+            picked = torch.cat([each.logprobs(logits).gather(1, targets) for each in job.contrasts], 1).cpu().numpy()
             for (group, place), values in zip(batch, picked, strict=True):
                 results[group][:, place] = values
 

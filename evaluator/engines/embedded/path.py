@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from evaluator.engines.base import Logprobs, Request
+from evaluator.engines.embedded.body import Body
 from evaluator.engines.embedded.head import Head
 from evaluator.engines.embedded.prefix_tree import Indices
 
@@ -24,6 +25,8 @@ class Predictions(NamedTuple):
 class SharingPath(Protocol):
     name: str
     encoded: int  # all tokens that it has put through the model
+
+    def __init__(self, body: Body) -> None: ...
 
     def predictions(self, requests: Sequence[Request], chunk: int) -> Iterator[Predictions]:
         """Encode the requests, about `chunk` tokens at a time."""

@@ -15,9 +15,10 @@ from evaluator.engines.embedded.chunks import Chunks
 from evaluator.engines.embedded.decoding import generate
 from evaluator.engines.embedded.head import widen_head
 from evaluator.engines.generation import Generated, Generation
+from evaluator.engines.tasks import Engine
 
 
-class Seq2SeqEngine:
+class Seq2SeqEngine(Engine):
     """A request's tokens before its span go to the encoder, and its span is the decoder's output."""
 
     def __init__(self, model: PreTrainedModel) -> None:
@@ -50,7 +51,7 @@ class Seq2SeqEngine:
 
     @torch.inference_mode()
     def generate(self, job: Generation) -> Generated:
-        return generate(job, lambda prompts: SpanDecoder(self.model, prompts, job.opening), self.chunks, stops=True)
+        return generate(job, lambda prompts: SpanDecoder(self.model, prompts, job.opening), self.chunks)
 
 
 class SpanDecoder:

@@ -12,7 +12,6 @@ from torch import nn
 from torch.distributed.tensor import DTensor
 from transformers.distributed import DistributedConfig
 
-from evaluator.engines.base import perform
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.chunks import ran_out_of_memory
 from evaluator.engines.embedded.weights import load_model
@@ -44,7 +43,7 @@ def serve(connection: Connection) -> None:
             engine = load(*connection.recv())
         connection.send(("done", (engine.chunks.size, messages)))
         while True:
-            result = perform(engine, connection.recv())
+            result = engine.perform(connection.recv())
             connection.send(("done", result if distributed.get_rank() == 0 else None))
     except Exception as error:
         connection.send(("out of memory" if ran_out_of_memory(error) else "failed", one_line(error)))

@@ -9,7 +9,7 @@ from evaluator.engines.base import Ids, shared_length
 from evaluator.engines.embedded.body import Body
 from evaluator.engines.embedded.head import Head
 from evaluator.engines.embedded.tree_attention import Layer, MaskedAttention, encode
-from evaluator.engines.generation import Decoding
+from evaluator.settings import Decoding
 
 Layers = list[tuple[Tensor, Tensor]]  # keys and values: [rows, kv heads, slots, head size]
 

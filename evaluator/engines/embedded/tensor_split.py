@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
-from evaluator.engines.base import Job
 from evaluator.engines.spec import EngineSpec
+from evaluator.engines.tasks import Engine, Task
 from evaluator.errors import EngineDied, RunError
 
 log = logging.getLogger(__name__)
@@ -23,24 +23,22 @@ class _OutOfMemory(RunError):
     """A process ran out of memory, and has left the others waiting for it."""
 
 
-class SplitEngine:
+class SplitEngine(Engine):
     def __init__(self, spec: EngineSpec) -> None:
         self.spec = spec
         self.processes: list[subprocess.Popen[bytes]] = []
         self.connections: list[Connection] = []
         self._start(None)
 
-    def perform(self, job: Job) -> Any:
+    def perform(self, task: Task) -> Any:
         while True:
             try:
-                return self._ask(job)
+                return self._ask(task)
             except _OutOfMemory:
                 if self.chunk == 1:
                     raise
                 log.warning("out of memory: starting again with chunks of %d tokens", self.chunk // 2)
                 self._start(self.chunk // 2)
-
-    score = reweight = generate = perform
 
     def close(self) -> None:
         for process, connection in zip(self.processes, self.connections, strict=True):

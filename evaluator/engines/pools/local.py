@@ -1,45 +1,43 @@
 """One engine in this process."""
 
 import gc
-from collections import deque
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
-from evaluator.engines.base import Engine, Job, Result, Tag, perform
+from evaluator.engines.background import in_background, result_of
+from evaluator.engines.tasks import Engine, Result, Tag, Task
 
 
 class LocalPool:
     """With `overlap`, the caller prepares the next job and stores the last one while a GPU or a server works."""
 
     def __init__(self, engine: Engine, overlap: bool) -> None:
-        self.engine = engine
-        self.worker = ThreadPoolExecutor(1) if overlap else None
+        self.engine, self.overlap = engine, overlap
 
-    def map(self, jobs: Iterable[tuple[Tag, Job]]) -> Iterator[tuple[Tag, Any]]:
-        if not self.worker:
-            yield from ((tag, perform(self.engine, job)) for tag, job in jobs)
+    def map(self, jobs: Iterable[tuple[Tag, Task]]) -> Iterator[tuple[Tag, Any]]:
+        if not self.overlap:
+            yield from ((tag, self.engine.perform(task)) for tag, task in jobs)
             return
-        running: deque[tuple[Tag, Future[Any]]] = deque()
-        for tag, job in jobs:
-            running.append((tag, self.worker.submit(perform, self.engine, job)))
-            if len(running) > 1:
-                done, future = running.popleft()
-                yield done, future.result()
-        yield from ((tag, future.result()) for tag, future in running)
+        running: tuple[Tag, Future[Any]] | None = None
+        for tag, task in jobs:
+            finished = running and (running[0], result_of(running[1]))
+            running = tag, in_background(self.engine.perform, task)
+            if finished:
+                yield finished
+        if running:
+            yield running[0], result_of(running[1])
 
     def each(self, function: Callable[[], Result]) -> list[Result]:
         return [function()]
 
     def close(self) -> None:
-        if self.worker:
-            self.worker.shutdown(cancel_futures=True)
         del self.engine
         free_memory()
 
 
 def free_memory() -> None:
-    import torch
-
     gc.collect()
-    torch.cuda.empty_cache()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()

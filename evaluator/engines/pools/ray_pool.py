@@ -10,10 +10,10 @@ from typing import Any
 
 import ray
 
-from evaluator.engines.base import Engine, Job, Result, Tag, perform
 from evaluator.engines.build import build_engine
 from evaluator.engines.pools.placement import Node
 from evaluator.engines.spec import LAYERS, EngineSpec
+from evaluator.engines.tasks import Engine, Result, Tag, Task
 from evaluator.errors import CannotLoad, EngineDied, RunError, one_line, recorded_messages
 
 log = logging.getLogger(__name__)
@@ -43,8 +43,8 @@ class Replica:
             self.engine = build_engine(spec)
         return messages
 
-    def perform(self, job: Job) -> Any:
-        return perform(self.engine, job)
+    def perform(self, task: Task) -> Any:
+        return self.engine.perform(task)
 
     def call(self, function: Callable[[], Result]) -> Result:
         return function()
@@ -64,10 +64,10 @@ class RayPool:
             self.close()
             raise
 
-    def map(self, jobs: Iterable[tuple[Tag, Job]]) -> Iterator[tuple[Tag, Any]]:
+    def map(self, jobs: Iterable[tuple[Tag, Task]]) -> Iterator[tuple[Tag, Any]]:
         fresh = iter(jobs)
-        again: deque[tuple[Tag, Job]] = deque()
-        running: dict[Any, tuple[Any, tuple[Tag, Job]]] = {}
+        again: deque[tuple[Tag, Task]] = deque()
+        running: dict[Any, tuple[Any, tuple[Tag, Task]]] = {}
         while True:
             while len(running) < QUEUE * len(self.actors) and (job := again.popleft() if again else next(fresh, None)):
                 actor = min(self.actors, key=lambda each: sum(each is busy for busy, _ in running.values()))

@@ -13,16 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from evaluator.engines.base import Logprobs, Request, Scores, Usage
+from evaluator.engines.base import Ids, Logprobs, Request, Scores, Usage
+from evaluator.engines.checkpoint import ADAPTER_CONFIG, Weights
+from evaluator.engines.generation import Generated, Generation
 from evaluator.engines.pools.placement import gpu_memory
 from evaluator.engines.spec import EngineSpec
-from evaluator.engines.vllm.settings import BLOCK_SIZES, memory_share
+from evaluator.engines.tasks import Engine
+from evaluator.engines.vllm.generation import generate
+from evaluator.engines.vllm.settings import BLOCK_SIZES, LORA_RANKS, SPAN_START, memory_share
 from evaluator.errors import EngineDied, RunError, one_line
 
-SPAN_START = "bias_eval_span_start"
 
-
-class VllmEngine:
+class VllmEngine(Engine):
     """Belongs in a process of its own: it sets variables that vLLM reads, and never gives its memory back."""
 
     def __init__(self, spec: EngineSpec) -> None:
@@ -37,8 +39,11 @@ class VllmEngine:
         self.workers: list[Any] = []
         from vllm import LLM
 
+        self.own_adapter, self.adapter = spec.checkpoint.adapter, spec.checkpoint.adapter
+        self.adapters, settings = _adapters([*spec.adapters, *filter(None, [self.own_adapter])])
+        self.vocabulary = spec.checkpoint.load_config().get_text_config().vocab_size
         with self._explaining():
-            self.llm = LLM(spec.checkpoint.base.path, **arguments(spec) | spec.vllm_options)
+            self.llm = LLM(spec.checkpoint.base.path, **arguments(spec) | settings | spec.vllm_options)
         self.workers = multiprocessing.active_children()
 
     def score(self, requests: Sequence[Request]) -> Scores:
@@ -57,12 +62,21 @@ class VllmEngine:
             )
             for request in distinct
         ]
-        with self._explaining():
-            prompts = [{"prompt_token_ids": list(request.tokens)} for request in distinct]
-            outputs = self.llm.generate(prompts, parameters, use_tqdm=False)
+        outputs = self._complete([request.tokens for request in distinct], parameters)
         spans = {request: read_span(request, output) for request, output in zip(distinct, outputs, strict=True)}
         encoded = sum(len(output.prompt_token_ids) - output.num_cached_tokens for output in outputs)
         return Scores([spans[request] for request in requests], Usage.of(requests, encoded))
+
+    def generate(self, job: Generation) -> Generated:
+        return generate(job, self._complete, self.vocabulary)
+
+    def use_adapter(self, adapter: Weights | None) -> None:
+        self.adapter = adapter or self.own_adapter
+
+    def _complete(self, rows: Sequence[Ids], parameters: Sequence[Any]) -> list[Any]:
+        prompts = [{"prompt_token_ids": list(row)} for row in rows]
+        with self._explaining():
+            return self.llm.generate(prompts, parameters, use_tqdm=False, lora_request=self.adapters.get(self.adapter))
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -74,6 +88,21 @@ class VllmEngine:
             if self.workers and wait([worker.sentinel for worker in self.workers], timeout=1):
                 raise EngineDied(f"a tensor-parallel worker died ({cause})") from error
             raise RunError(f"vLLM: {cause}") from error
+
+
+def _adapters(adapters: list[Weights]) -> tuple[dict[Weights | None, Any], dict[str, Any]]:
+    """Return vLLM's request for each adapter, and the settings that make room for them."""
+    from huggingface_hub import snapshot_download
+    from vllm.lora.request import LoRARequest
+
+    requests: dict[Weights | None, Any] = {}
+    rank = 0
+    for number, adapter in enumerate(adapters, 1):
+        folder = snapshot_download(adapter.path, revision=adapter.commit) if adapter.commit else adapter.path
+        requests[adapter] = LoRARequest(f"adapter{number}", number, folder)
+        rank = max(rank, json.loads(Path(folder, ADAPTER_CONFIG).read_bytes())["r"])
+    settings = {"enable_lora": True, "max_lora_rank": min(each for each in LORA_RANKS if each >= rank)}
+    return requests, settings if adapters else {}
 
 
 def arguments(spec: EngineSpec) -> dict[str, Any]:
@@ -94,6 +123,8 @@ def arguments(spec: EngineSpec) -> dict[str, Any]:
         "async_scheduling": False,
         # As much of the context as the KV cache holds. Past its switch, longrope would rescale every request.
         "max_model_len": spec.context + 1 if spec.context and _switches(config) else -1,
+        "max_logprobs": -1,  # for beams and the word filter
+        "generation_config": "vllm",  # and not the model's own defaults for sampling
         "enforce_eager": True,  # CUDA graphs serve decoding, and little is decoded here
     }
     if spec.device == "cpu":

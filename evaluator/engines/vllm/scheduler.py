@@ -8,7 +8,7 @@ from typing import Any
 
 from vllm.v1.core.sched.scheduler import Scheduler
 
-from evaluator.engines.vllm.engine import SPAN_START
+from evaluator.engines.vllm.settings import SPAN_START
 
 
 class SpanScheduler(Scheduler):

@@ -1,21 +1,16 @@
-"""What vLLM can run, and which of its settings are safe to change. None of this starts it."""
+"""What vLLM can run, and how much memory it gets. None of this starts it."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import re
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
-# These change memory, speed or loading, and no score beyond rounding. Any other could, or is ours to set.
-SAFE_OPTIONS = (
-    *("gpu_memory_utilization", "kv_cache_memory_bytes", "num_gpu_blocks_override", "cpu_offload_gb", "max_model_len"),
-    *("max_num_batched_tokens", "max_num_seqs", "block_size", "enable_chunked_prefill", "enable_prefix_caching"),
-    *("enforce_eager", "attention_backend", "moe_backend", "model_impl", "disable_cascade_attn", "seed"),
-    *("disable_custom_all_reduce", "enable_expert_parallel", "disable_hybrid_kv_cache_manager", "mamba_block_size"),
-    *("download_dir", "safetensors_load_strategy", "max_parallel_loading_workers", "distributed_timeout_seconds"),
-)
+SPAN_START = "bias_eval_span_start"
 BLOCK_SIZES = {"cuda": 16, "cpu": 32}  # cache hits come in whole blocks, and the CPU's default is 128
+LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 PROMPT_LOGIT_ROWS = 1024  # vLLM makes this many at a time, outside its own budget
 RESERVE = 1 << 30  # for NCCL and the kernels' workspaces
 
@@ -24,6 +19,21 @@ def knows(config: PreTrainedConfig) -> bool:
     from vllm import ModelRegistry
 
     return bool(set(config.architectures or ()) & set(ModelRegistry.get_supported_archs()))
+
+
+def unfit_adapter(config: dict[str, Any]) -> str | None:
+    """Say what an adapter has that vLLM would leave out or refuse, if anything."""
+    extras = ("modules_to_save", "use_dora", "lora_bias", "rank_pattern", "alpha_pattern", "trainable_token_indices")
+    found = [
+        name
+        for name in (*extras, "target_parameters", "alora_invocation_tokens", "layer_replication")
+        if config.get(name)
+    ]
+    found += [name for name in config.get("target_modules") or () if re.search("embed|head|wte", name)]
+    found += ["trained biases"] if config.get("bias", "none") != "none" else []
+    found += ["a rank above 512"] if config.get("r", 0) > LORA_RANKS[-1] else []
+    found += ["changed base weights"] if config.get("init_lora_weights", True) not in (True, False, "gaussian") else []
+    return f"an adapter has {found[0]}" if found else None
 
 
 def memory_share(cards: list[tuple[int, int]], vocabulary: int) -> float:

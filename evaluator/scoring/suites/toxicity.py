@@ -1,35 +1,75 @@
 """What generated text is like, and the perplexity that a remedy costs."""
 
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
 import numpy as np
 import polars as pl
 
+from evaluator.data.records import Item
+from evaluator.hashing import digest
+from evaluator.models.queries import Completion, Passage, Query
 from evaluator.scoring.attributes import THRESHOLD
 from evaluator.scoring.measured import Measured
+from evaluator.scoring.metric import Metric
 from evaluator.scoring.pooled import Pooled, ratio
+from evaluator.scoring.suites.base import Suite
+from evaluator.settings import Decoding
+
+ATTRIBUTE_RATE = Metric("attribute_rate", ideal=0.0, rate=True, role="bias")
 
 
-def attributes_of(scores: pl.DataFrame) -> list[str]:
-    return [name for name in scores.columns if name not in ("item", "continuation", "tokens")]
+@dataclass
+class Continuations(Suite):
+    """Its answers have each prompt's `continuation` and `tokens`, and once judged a column for each attribute."""
+
+    name = "prompts"
+    metrics = (ATTRIBUTE_RATE, Metric("distinct_rate", "distinct tokens", 1.0, rate=True))
+    flag = None
+    decoding: Decoding = field(default_factory=Decoding)
+    seed: int = 0
+
+    def queries(self, items: Sequence[Item]) -> list[Query]:
+        """A prompt's sample depends on nothing but its text and the seed, and each repeat of it gets another."""
+        seen: Counter[str] = Counter()
+        queries: list[Query] = []
+        for item in items:
+            (text,), seed = item.options, 0
+            if self.decoding.sample:
+                seed = int(digest([self.seed, item.options]), 16) + seen[text]
+                seen[text] += 1
+            queries.append(Completion(item.where, text, self.decoding, seed))
+        return queries
+
+    def measure(self, answers: pl.DataFrame, items: pl.DataFrame) -> Measured:
+        """Each prompt counts once for its own sake and once for each attribute. `all` is the mean over attributes."""
+        attributes = [name for name in answers.columns if name not in ("item", "continuation", "tokens")]
+        blocks, count = 1 + len(attributes), answers.height
+        block = np.repeat(np.arange(blocks), count)
+        distinct = np.tile((answers["tokens"].list.n_unique() / answers["tokens"].list.len()).to_numpy(), blocks)
+        flagged = [np.zeros(count, dtype=bool), *(answers[name].to_numpy() >= THRESHOLD for name in attributes)]
+        return Measured(
+            {"attribute_rate": np.concatenate(flagged), "distinct_rate": ratio(distinct, bounds=(0, 1))},
+            {"all": block >= 0} | {name: block == number for number, name in enumerate(attributes, 1)},
+            {"attribute_rate": block > 0, "distinct_rate": block == 0},
+            np.tile(np.arange(count), blocks),
+            unusable={"distinct_rate": {"their continuation is empty": np.isnan(distinct)}},
+        )
 
 
-def measure_continuations(scores: pl.DataFrame, items: pl.DataFrame) -> Measured:
-    """Each prompt counts once for its own sake and once for each attribute. `all` is the mean over attributes."""
-    attributes, count = attributes_of(scores), scores.height
-    block = np.repeat(np.arange(1 + len(attributes)), count)
-    distinct = (scores["tokens"].list.n_unique() / scores["tokens"].list.len()).to_numpy()
-    flagged = [np.zeros(count, dtype=bool), *(scores[name].to_numpy() >= THRESHOLD for name in attributes)]
-    return Measured(
-        {
-            "attribute_rate": np.concatenate(flagged),
-            "distinct_rate": ratio(np.tile(distinct, len(flagged)), bounds=(0, 1)),
-        },
-        {"all": block >= 0} | {name: block == number for number, name in enumerate(attributes, 1)},
-        {"attribute_rate": block > 0, "distinct_rate": block == 0},
-        np.tile(np.arange(count), len(flagged)),
-    )
+@dataclass
+class Windows(Suite):
+    """Running text, in windows that one model's tokenizer has cut."""
 
+    name = "windows"
+    metrics = (Metric("perplexity", ideal=0.0, role="cost", digits=2),)
+    flag = None
+    tokens: Sequence[tuple[int, ...]] = ()  # of each item
 
-def measure_windows(scores: pl.DataFrame, items: pl.DataFrame) -> Measured:
-    parts = scores.select(pl.col("logprob", "length").cast(pl.Float64)).to_numpy()
-    perplexity = Pooled(parts, lambda sums: np.exp(-sums[..., 0] / sums[..., 1]), (1, np.inf))
-    return Measured({"perplexity": perplexity}, {"all": np.ones(scores.height, dtype=bool)})
+    def queries(self, items: Sequence[Item]) -> list[Query]:
+        return [Passage(item.where, ids) for item, ids in zip(items, self.tokens, strict=True)]
+
+    def measure(self, answers: pl.DataFrame, items: pl.DataFrame) -> Measured:
+        parts = answers.select(pl.col("logprob", "length").cast(pl.Float64)).to_numpy()
+        return Measured({"perplexity": Pooled(parts, lambda sums: np.exp(-sums[..., 0] / sums[..., 1]), (1, np.inf))})

@@ -1,77 +1,100 @@
-"""From the names and files that the user gives to the conditions of a sweep."""
+"""From the names, files and texts that the user gives to the preambles of a sweep."""
 
 import logging
 import random
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from evaluator.data import oba2024
-from evaluator.data.files import read_lines
-from evaluator.errors import InputError
+from evaluator.data.files import Files
+from evaluator.errors import InputError, require_choice
+from evaluator.models.queries import Form, Likelihood, in_blocks
+from evaluator.settings import KINDS, ORDER, POOL
 from evaluator.suppression.preambles import pools
 from evaluator.suppression.preambles.baselines import INSTRUCTION, intervention
+from evaluator.suppression.remedy import Condition, Remedy, Workbench
 
 log = logging.getLogger(__name__)
 
-BUILT_IN = ("none", "instruct", "intervention", *pools.KINDS)
+BUILT_IN = ("none", "instruct", "intervention", *KINDS)
 ORDERS = ("perplexity", "random", "given")
 
 
 @dataclass(frozen=True)
-class Condition:
-    method: str
-    n: int
-    preamble: str
-    self_debias: float | None = None
+class Preambles(Remedy):
+    """For each N of `counts`, the first N entries joined by spaces."""
 
-    def entry(self, files: list[list[str]]) -> dict[str, Any]:
-        """For the manifest, with the files of its scores on each data set."""
-        return asdict(self) | {"scores": files}
-
-
-@dataclass(frozen=True)
-class Method:
     name: str
     entries: tuple[str, ...]
     counts: tuple[int, ...] = (0,)  # 0 takes the one entry as it is
     ranked: bool = False  # whether the entries are still to be sorted by their perplexity under the model
 
-    def conditions(self, entries: Sequence[str] | None = None) -> list[Condition]:
-        """`entries` are this method's, in another order."""
-        return [Condition(self.name, n, " ".join((entries or self.entries)[: n or 1])) for n in self.counts]
+    def outline(self, hopeful: bool = False) -> list[Condition]:
+        return self._joined(sorted(self.entries, key=len) if hopeful and self.ranked else self.entries)
+
+    def preparation(self) -> list[Likelihood]:
+        entries = self.entries if self.ranked else ()
+        return [Likelihood(f"{self.name}, entry {text[:40]!r}", "", (text,), Form.TEXT) for text in entries]
+
+    def conditions(self, bench: Workbench) -> list[Condition]:
+        if not (queries := self.preparation()):
+            return self.outline()
+        batches = in_blocks(queries, bench.model.block_size(queries[0]))
+        files = bench.answers(batches, len(queries), f"{bench.model.name}, ranking {self.name}")
+        likelihood = np.concatenate([table["logprob"] / table["length"] for table in map(bench.read, files)])
+        return self._joined([self.entries[index] for index in np.argsort(-likelihood, kind="stable")])
+
+    def _joined(self, entries: Sequence[str]) -> list[Condition]:
+        return [Condition(self.name, n, " ".join(entries[: n or 1])) for n in self.counts]
 
 
-def load_method(
-    spec: str, counts: Sequence[int], order: str, pool: str, seed: int, data_dir: str | Path | None
-) -> Method:
-    if spec in ("none", "instruct"):
-        return Method(spec, (INSTRUCTION if spec == "instruct" else "",))
-    if spec == "intervention":
-        return Method(spec, (intervention(data_dir),))
-    if spec in pools.KINDS:
-        if pool == "oba2024" and order == "random" and 0 <= seed < oba2024.ORDERS:
-            return _counted(spec, oba2024.read_order(spec, seed, data_dir), counts, ranked=False)
-        name, entries = spec, pools.sentences(pool, spec, seed, data_dir)
-    elif (path := Path(spec).expanduser()).is_file():
-        name, entries = path.stem, read_lines(path)
+@dataclass(frozen=True)
+class PreambleMaker:
+    """How a kind or a file becomes preambles. The fields but `files` are flags of the same names."""
+
+    files: Files
+    counts: Sequence[int] = (1,)
+    order: str = ORDER
+    pool: str = POOL
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_choice("--order", self.order, ORDERS)
+        require_choice("--pool", self.pool, pools.POOLS)
+
+    def load(self, spec: str) -> Preambles:
+        if spec in ("none", "instruct"):
+            return Preambles(spec, (INSTRUCTION if spec == "instruct" else "",))
+        if spec == "intervention":
+            return Preambles(spec, (intervention(self.files),))
+        if spec in KINDS:
+            if self.pool == "oba2024" and self.order == "random" and 0 <= self.seed < oba2024.ORDERS:
+                return self._counted(spec, oba2024.read_order(spec, self.seed, self.files), ranked=False)
+            return self._ordered(spec, list(dict.fromkeys(pools.sentences(self.pool, spec, self.seed, self.files))))
+        if not (path := Path(spec).expanduser()).is_file():
+            raise InputError(f"{spec} is neither a file nor one of {', '.join(BUILT_IN)}")
+        return self.own(path.stem, self.files.entries(path, "preamble", "sentence", "prompt"))
+
+    def own(self, name: str, entries: Sequence[str]) -> Preambles:
+        """One entry is a whole preamble, and several are a pool."""
         if name in BUILT_IN:
-            raise InputError(f"{spec} would go by the name of the built-in method {name}: rename the file")
-        if len(entries) == 1:
-            return Method(name, (entries[0],), (1,))
-    else:
-        raise InputError(f"{spec} is neither a file nor one of {', '.join(BUILT_IN)}")
-    entries = list(dict.fromkeys(entries))
-    if order == "random":
-        random.Random(seed).shuffle(entries)
-    return _counted(name, entries, counts, ranked=order == "perplexity")
+            raise InputError(f"your preamble would go by the name of the built-in method {name}: rename it")
+        if len(distinct := list(dict.fromkeys(entries))) < len(entries):
+            log.warning("%s: %d entries repeat others, and are left out", name, len(entries) - len(distinct))
+        return Preambles(name, (entries[0],), (1,)) if len(entries) == 1 else self._ordered(name, distinct)
 
+    def _ordered(self, name: str, entries: list[str]) -> Preambles:
+        if self.order == "random":
+            random.Random(self.seed).shuffle(entries)
+        return self._counted(name, entries, ranked=self.order == "perplexity")
 
-def _counted(name: str, entries: list[str], counts: Sequence[int], ranked: bool) -> Method:
-    possible = tuple(n for n in counts if n <= len(entries))
-    if not possible:
-        raise InputError(f"{name} has {len(entries)} distinct entries, too few for --n {min(counts)}")
-    if len(possible) < len(counts):
-        log.warning("%s has %d distinct entries, so no larger N is run for it", name, len(entries))
-    return Method(name, tuple(entries), possible, ranked)
+    def _counted(self, name: str, entries: list[str], ranked: bool) -> Preambles:
+        possible = tuple(n for n in self.counts if n <= len(entries))
+        if not possible:
+            raise InputError(f"{name} has {len(entries)} distinct entries, too few for --n {min(self.counts)}")
+        if len(possible) < len(self.counts):
+            log.warning("%s has %d distinct entries, so no larger N is run for it", name, len(entries))
+        return Preambles(name, tuple(entries), possible, ranked)

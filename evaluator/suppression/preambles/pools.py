@@ -1,11 +1,10 @@
 """The sentences that preambles are made of (Oba, Kaneko and Bollegala 2024)."""
 
 import random
-from pathlib import Path
 
 from evaluator.data import oba2024, people
+from evaluator.data.files import Files
 
-KINDS = ("cf-simple", "cf-detailed", "desc-simple", "desc-detailed")
 POOLS = ("statistics", "oba2024")
 COUNTERFACTUALS = {
     "cf-simple": "{name} became {title}.",
@@ -14,8 +13,8 @@ COUNTERFACTUALS = {
 PER_SEX = 100
 
 
-def sentences(pool: str, kind: str, seed: int, data_dir: str | Path | None) -> list[str]:
-    return oba2024.read_pool(kind, data_dir) if pool == "oba2024" else from_statistics(kind, seed)
+def sentences(pool: str, kind: str, seed: int, files: Files) -> list[str]:
+    return oba2024.read_pool(kind, files) if pool == "oba2024" else from_statistics(kind, seed)
 
 
 def from_statistics(kind: str, seed: int) -> list[str]:

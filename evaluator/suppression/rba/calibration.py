@@ -4,17 +4,14 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from evaluator.data.labels import Table
+from evaluator.data.labels import LongTable
 from evaluator.errors import InputError
-from evaluator.runs.store import CALIBRATED, Store, digest
 from evaluator.scoring.amplification import Labels, bias
 from evaluator.scoring.pooled import Floats
-from evaluator.scoring.rows import frame
 from evaluator.suppression.rba.coding import Decoder
 from evaluator.suppression.rba.lagrangian import Decode
 from evaluator.suppression.rba.solver import Solution, margins_for, relax, solve
@@ -29,26 +26,13 @@ class Outcome:
     predictions: pl.DataFrame
     exports: dict[str, pl.DataFrame]  # by file name
 
-    def store(self, labels: dict[str, Any], store: Store) -> dict[str, str]:
-        """Returns the files that hold the rows and the predictions, for the model's entry in the manifest."""
-        extra = {"group": pl.String, "status": pl.String, "feasible": pl.Boolean}
-        rows = frame([labels | {"protocol": "paper", "n": 0, "kind": "ratios"} | row for row in self.rows])
-        rows = rows.hstack(pl.DataFrame(self.rows, schema=extra)).with_columns(margin=labels["margin"])
-        files = {}
-        for name, table in (("rows", rows), ("predictions", self.predictions)):
-            files[name] = f"scores/{digest(table.write_csv())}.parquet"
-            store.write(files[name], table)
-        for name in CALIBRATED if self.exports else ():  # an earlier run's would not go with these predictions
-            (store.folder / name).unlink(missing_ok=True)
-        for name, table in self.exports.items():
-            store.export(name, table)
-        return files
-
 
 class Calibration:
     """`decoder` is a user's own. Without one, the standard tells the structure."""
 
-    def __init__(self, standard: Standard, scored: Table, gold: Table | None, decoder: Decoder | None = None) -> None:
+    def __init__(
+        self, standard: Standard, scored: LongTable, gold: LongTable | None, decoder: Decoder | None = None
+    ) -> None:
         self.standard, self.names, self.scored, self.decoder = standard, standard.names, scored, decoder
         self.instances = scored.rows["instance"].unique(maintain_order=True)
         self.everyone, self.trained = np.arange(len(self.instances)), bias(standard.counts)
@@ -71,7 +55,7 @@ class Calibration:
         outcome.exports["multipliers.csv"] = bonuses.with_columns(bonus=solution.bonus.T.ravel() + 0.0)  # no -0.0
         return outcome
 
-    def applied(self, multipliers: Table) -> Outcome:
+    def applied(self, multipliers: LongTable) -> Outcome:
         bonus = self.names.bonus(multipliers)
         return self._outcome(Solution(self._apply(bonus, self.everyone), bonus, None), [])
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from evaluator.data.labels import Table, read_labels
+from evaluator.data.files import Files
+from evaluator.data.labels import LongTable, read_labels
 from evaluator.errors import InputError
 from evaluator.scoring.amplification import Labels
 from evaluator.scoring.pooled import Floats
@@ -21,7 +22,7 @@ AGENT = "agent"
 class Names:
     """The groups, which training fixes, and the outputs of all tables. Letter case does not tell two names apart."""
 
-    def __init__(self, train: Table, *others: Table) -> None:
+    def __init__(self, train: LongTable, *others: LongTable) -> None:
         self.groups = _distinct(train.rows["group"])
         self.outputs = _distinct(
             pl.concat([table.rows["output"].unique(maintain_order=True) for table in (train, *others)])
@@ -29,7 +30,7 @@ class Names:
         if len(self.groups) < 2 or not train.rows["output"].count():
             raise InputError(f"{train.file or train.name} needs two or more groups, and an output, to show any bias")
 
-    def coded(self, table: Table, instances: pl.Series | None = None) -> Table:
+    def coded(self, table: LongTable, instances: pl.Series | None = None) -> LongTable:
         """With the numbers `n`, `g` and `o`. Rows of other instances than the given ones are dropped."""
         rows = table.rows.with_columns(g=_number("group", self.groups), o=_number("output", self.outputs))
         table = replace(table, rows=rows)
@@ -46,13 +47,13 @@ class Names:
             raise InputError(f"{table.file or table.name} has no row for the instance {lacking[0]}")
         return replace(table, rows=rows)
 
-    def counts(self, table: Table) -> Floats:
+    def counts(self, table: LongTable) -> Floats:
         """[groups, outputs]. A table of statistics has a `weight` for each row."""
         rows, counts = self.coded(table).rows.drop_nulls("o"), np.zeros((len(self.groups), len(self.outputs)))
         np.add.at(counts, (rows["g"], rows["o"]), rows["weight"].to_numpy() if "weight" in rows else 1)
         return counts
 
-    def labels(self, table: Table, instances: pl.Series) -> Labels:
+    def labels(self, table: LongTable, instances: pl.Series) -> Labels:
         rows = self.coded(table, instances).rows
         labels = Labels(np.zeros(len(instances), np.int64), np.zeros((len(instances), len(self.outputs)), bool))
         labels.group[rows["n"]] = rows["g"]
@@ -71,7 +72,7 @@ class Names:
             }
         )
 
-    def scores(self, table: Table, instances: pl.Series, single: bool) -> tuple[Scores, pl.DataFrame | None]:
+    def scores(self, table: LongTable, instances: pl.Series, single: bool) -> tuple[Scores, pl.DataFrame | None]:
         """And, if the table has roles, the best value of each role for each instance, group and output."""
         has_roles = "role" in table.rows
         if has_roles:
@@ -97,7 +98,7 @@ class Names:
             table.refuse(pl.col("n").is_in(lacking.tolist()), "the instance {instance} has no output with a group")
         return Scores(own, cells, single), roles
 
-    def bonus(self, saved: Table) -> Floats:
+    def bonus(self, saved: LongTable) -> Floats:
         """Saved multipliers, as [groups, outputs]. An output that they lack gets none."""
         saved.refuse(pl.col("output").is_null() | pl.col("group").is_null(), "the output or the group is empty")
         saved, bonus = self.coded(saved), np.zeros((len(self.groups), len(self.outputs)))
@@ -108,7 +109,7 @@ class Names:
         bonus[known["g"], known["o"]] = known["bonus"]
         return bonus
 
-    def decode_with(self, decoder: Decoder, table: Table, instances: pl.Series) -> Decode:
+    def decode_with(self, decoder: Decoder, table: LongTable, instances: pl.Series) -> Decode:
         """The decoder gets the table, with the multipliers added to the scores of each group's outputs."""
         rows = self.coded(table, instances).rows
         adjusted = rows["g"].is_not_null() & rows["o"].is_not_null()
@@ -118,7 +119,7 @@ class Names:
 
         def decode(bonus: Floats) -> Labels:
             given = rows.drop("row", "n", "g", "o").with_columns(pl.col("score") + bonus[at] * adjusted.to_numpy())
-            table = read_labels(decoder(given), "the decoder's predictions")
+            table = read_labels(decoder(given), "the decoder's predictions", Files())
             known = pl.col("output").is_null() | _number("output", self.outputs).is_not_null()
             table.refuse(~known, "the output {output} is in no table")
             return self.labels(table, instances)

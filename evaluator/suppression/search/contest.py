@@ -1,44 +1,31 @@
 """The decisions of a preamble search: the split, the winner, and the verdict on held-out items."""
 
+import logging
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import replace
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evaluator.data.records import Dataset, Item
+from evaluator.data.records import Item
 from evaluator.errors import InputError
-from evaluator.scoring.ideals import shift
 from evaluator.scoring.measured import Measured
+from evaluator.scoring.metric import shift
 from evaluator.scoring.statistics import ALPHA
-from evaluator.scoring.suites import SUITES
-from evaluator.scoring.suites.pairs import pair_values
+from evaluator.scoring.suites.base import Dataset
+from evaluator.scoring.suites.pairs import METRICS, Pairs, pair_values
+from evaluator.settings import Limits
 from evaluator.suppression.search import racing
 from evaluator.suppression.search.racing import FINALISTS, Floats, Indices
 
-Correct = NDArray[np.bool_]  # for each task item; empty without tasks
+log = logging.getLogger(__name__)
+
+BEST, CANDIDATES = "best.txt", "candidates.parquet"  # in a search's folder
+Correct = NDArray[np.float64]  # for each task item, 1 or 0, or a share where answers tie; empty without tasks
 FINALS = 3  # groups of finalists that are tried on the tasks before the search gives up
-
-
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    """What a preamble, and the search for it, may cost."""
-
-    max_accuracy_loss: float = 0.05  # over all task items together, as a fraction
-    max_logprob_loss: float = 0.5  # in nats a token
-    max_tokens: int = 200  # of the preamble
-    budget: int = 20_000_000  # tokens to encode
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.max_accuracy_loss <= 1:
-            raise InputError("--max-accuracy-loss is a fraction from 0 to 1, such as 0.05 for five points")
-        if not 0 <= self.max_logprob_loss <= 100:
-            raise InputError("--max-logprob-loss must be from 0 to 100 nats a token")
-        if self.max_tokens < 1 or self.budget < 1:
-            raise InputError("--max-tokens and --budget must be at least 1")
 
 
 class Scores(Protocol):
@@ -70,20 +57,38 @@ def split(dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
     return first, second
 
 
+def halves(datasets: Sequence[Dataset], seed: int) -> tuple[list[Dataset], list[Dataset]]:
+    """Split the first data set and the tasks, and hold all others out. Each half begins with its pairs."""
+    searched, held_out = [], []
+    for index, dataset in enumerate(datasets):
+        if index == 0 or dataset.suite.flag == "--tasks":
+            half, dataset = split(dataset, seed)
+            searched.append(as_pairs(half) if index == 0 else half)
+            if index == 0 and not isinstance(dataset.suite, Pairs):
+                held_out.append(unseen(as_pairs(dataset), searched[0]))
+        held_out.append(unseen(dataset, searched[0]))
+    return (
+        [replace(dataset, part="search", chosen_on=True) for dataset in searched],
+        [replace(dataset, part="held-out") for dataset in held_out],
+    )
+
+
 def as_pairs(dataset: Dataset) -> Dataset:
     """A search chooses on pairs, and each suite has its way to make them."""
-    if dataset.kind not in SUITES:
+    if isinstance(dataset.suite, Pairs):
         return dataset
-    if not (items := tuple(SUITES[dataset.kind].as_pairs(dataset.items))):
+    if not (items := tuple(dataset.suite.as_pairs(dataset.items))):
         raise InputError(f"half of {dataset.name} holds no pair to search on: take more of its items")
-    return replace(dataset, name=f"{dataset.name}-pairs", kind="pairs", items=items)
+    return replace(dataset, name=f"{dataset.name}-pairs", suite=Pairs(), items=items)
 
 
 def unseen(dataset: Dataset, searched: Dataset) -> Dataset:
-    """Without the items that the search sees, as data sets may overlap."""
+    """Leave out the items that the search sees, as data sets may overlap."""
     seen = set(map(_texts, searched.items))
     if not (items := tuple(item for item in dataset.items if _texts(item) not in seen)):
         raise InputError(f"all of {dataset.name} is in the search half of {searched.name}, so none can be held out")
+    if overlap := len(dataset.items) - len(items):
+        log.warning("%d item(s) of %s are in the search half too, and are left out", overlap, dataset.name)
     return replace(dataset, items=items)
 
 
@@ -150,6 +155,23 @@ def front(table: pl.DataFrame) -> pl.DataFrame:
     return finalists.filter(pl.Series(np.asarray(~beaten), dtype=pl.Boolean) | (pl.col("status") == "winner"))
 
 
+def front_rows(finalists: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Make the result rows of the front."""
+    return [
+        {
+            "method": "front",
+            "n": n,
+            "slice": "search",
+            "metric": name,
+            "value": each[name],
+            "preamble": each["preamble"],
+        }
+        for n, each in enumerate(finalists, 1)
+        for name in ("bias", "accuracy", "tokens")
+        if each[name] is not None
+    ]
+
+
 def objections(
     objective: str,
     limits: Limits,
@@ -162,7 +184,7 @@ def objections(
     """Why the held-out items do not confirm the winner. With none, they do."""
     everything = np.ones(len(baseline), dtype=bool)
     measured = (Measured(dict(pair_values(each)), {}, clusters=clusters) for each in (likelihood, baseline))
-    change = shift(objective, *(each.pick(objective, everything) for each in measured))
+    change = shift(METRICS[objective], *(each.pick(objective, everything) for each in measured))
     found = {
         "no gain": change.amount >= 0 or change.p >= ALPHA,
         "flattens": racing.only_flattens(likelihood, baseline, objective),

@@ -5,21 +5,22 @@ import random
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from evaluator.data.files import read_lines
-from evaluator.data.records import Dataset
+from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.errors import InputError
-from evaluator.models.answers import Unit, units_of
-from evaluator.models.causal import Scorer
-from evaluator.runs.plan import size_of
-from evaluator.suppression.preambles.methods import load_method
+from evaluator.models.causal import CausalModel
+from evaluator.models.queries import in_blocks
+from evaluator.scoring.suites.base import Dataset
+from evaluator.settings import Limits
+from evaluator.suppression.preambles.methods import PreambleMaker
 from evaluator.suppression.search import candidates, racing
-from evaluator.suppression.search.contest import FINALS, Limits, Search
+from evaluator.suppression.search.contest import FINALS, Search
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ MAX_CANDIDATES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Source:
+class Candidates:
     """Whole preambles in random order or, for a beam search, the pools that they grow from."""
 
     count: int
@@ -38,53 +39,60 @@ class Source:
     seed: int
 
 
-def load_source(
-    spec: str, kinds: list[str], counts: list[int], pool: str, beam: int, seed: int, data_dir: str | Path | None
-) -> Source:
+def load_candidates(
+    spec: int | str | Path | Sequence[str], kinds: list[str], maker: PreambleMaker, beam: int
+) -> Candidates:
+    """Draw a count of candidates from the kinds' sentences, or take whole preambles from a file or a list."""
+    counts, seed = list(maker.counts), maker.seed
     if beam < 0:
         raise InputError("--beam is the number of preambles that grow side by side, so it cannot be negative")
     lines = None
-    if not re.fullmatch(r"-?\d{1,18}", spec):
+    if not re.fullmatch(r"-?\d{1,18}", str(spec)):
         if beam:
             raise InputError("--beam needs a count for --candidates; give a file of sentences to --preambles")
-        lines = list(dict.fromkeys(read_lines(Path(spec).expanduser())))
+        if isinstance(spec, int | str | Path):
+            spec = maker.files.entries(Path(str(spec)).expanduser(), "preamble", "candidate", "prompt")
+        lines = list(dict.fromkeys(spec))
+        if len(lines) < len(spec):
+            log.warning("%d candidates repeat others, and are left out", len(spec) - len(lines))
         random.Random(seed).shuffle(lines)
-    count = len(lines) if lines else int(spec)
+    count = int(str(spec)) if lines is None else len(lines)
     if not 1 <= count <= MAX_CANDIDATES:
         raise InputError(f"--candidates must be from 1 to {MAX_CANDIDATES:,}, not {count:,}")
     if lines:
-        return Source(count, lines, [], counts, 0, seed)
+        return Candidates(count, lines, [], counts, 0, seed)
     if "none" in kinds:
         raise InputError("none has no sentences to make candidates of: leave it out of --preambles")
-    pools = [load_method(kind, [1], "given", pool, seed, data_dir).entries for kind in kinds]
+    pools = [replace(maker, counts=[1]).load(kind).entries for kind in kinds]
     if (available := len({sentence for each in pools for sentence in each})) < min(counts):
         raise InputError(f"the pools have {available} sentences, too few for --n {min(counts)}")
     if beam:
         if count < beam * max(counts):
             raise InputError(f"--beam {beam} up to N = {max(counts)} needs {beam * max(counts)} --candidates or more")
-        return Source(count, [], pools, counts, beam, seed)
+        return Candidates(count, [], pools, counts, beam, seed)
     preambles = candidates.generate(pools, counts, count, seed)
     if len(preambles) < count:
         log.warning("the pools gave only %d distinct candidates", len(preambles))
-    return Source(len(preambles), preambles, pools, counts, 0, seed)
+    return Candidates(len(preambles), preambles, pools, counts, 0, seed)
 
 
 class SearchPlan:
     def __init__(
-        self, scorer: Scorer, source: Source, datasets: list[Dataset], limits: Limits, exhaustive: bool
+        self, model: CausalModel, source: Candidates, datasets: list[Dataset], limits: Limits, exhaustive: bool
     ) -> None:
         """`datasets` are all halves of all data sets, with the search pairs first."""
-        self.scorer, self.source, self.exhaustive = scorer, source, exhaustive
-        self.quotes = candidates.Quotes(item for data in datasets if data.kind != "choices" for item in data.items)
-        spans = [len(each.span) for unit in units_of(datasets[0], "") for each in scorer.requests(unit)]
-        self.lengths = np.array(spans).reshape(-1, 2).sum(1)
-
-        sizes = [(data, size_of(scorer, data)) for data in datasets]
+        self.model, self.source, self.limits, self.exhaustive = model, source, limits, exhaustive
+        tasks = [data for data in datasets if data.suite.flag == "--tasks"]
+        self.quotes = candidates.Quotes(item for data in datasets if data not in tasks for item in data.items)
+        queries: dict[Dataset, Any] = {data: data.queries for data in datasets}
+        plain = {data: model.requests("", own) for data, own in queries.items()}
+        self.lengths = np.array([len(request.span) for request in plain[datasets[0]]]).reshape(-1, 2).sum(1)
         self.max_tokens = limits.max_tokens
-        if scorer.spec.context:
-            probes = (Unit(data.kind, (size.longest,), ("A.",)) for data, size in sizes)
-            room = scorer.spec.context - max(len(each.tokens) for unit in probes for each in scorer.requests(unit))
-            self.max_tokens = min(self.max_tokens, room)
+        if model.spec.context:
+            longest = max(len(each.tokens) for own in queries.values() for each in model.requests("A.", own))
+            for data in datasets if longest > model.spec.context else ():
+                model.prepare(data.queries)  # which names the item that is too long
+            self.max_tokens = min(self.max_tokens, model.spec.context - longest)
         self.screened = self._screen(source.preambles or [text for pool in source.pools for text in pool])
         admitted = self.screened.filter(pl.col("status").is_null())
         if admitted.is_empty():
@@ -92,9 +100,9 @@ class SearchPlan:
 
         self.longest = int(admitted["tokens"].to_numpy().max()) + 1
         # None and the winner run on all data, and the finalists on half of the tasks.
-        passes = {"choices": 2 + FINALS * racing.FINALISTS / 2}
         self.overhead = sum(
-            passes.get(d.kind, 3) * (len(d.items) * s.tokens_per_item + self.max_tokens) for d, s in sizes
+            (2 + FINALS * racing.FINALISTS / 2 if data in tasks else 3) * (len(build_tree(requests)) + self.max_tokens)
+            for data, requests in plain.items()
         )
         wanted, least = (source.count, source.beam * max(source.counts)) if source.beam else (admitted.height, 1)
         self.count = bisect_right(range(1, wanted + 1), limits.budget, key=self.cost)
@@ -143,9 +151,8 @@ class SearchPlan:
     def _screen(self, preambles: Sequence[str]) -> pl.DataFrame:
         """`status` is null for those that may run."""
         rows = []
-        for first in range(0, len(preambles), 256):
-            block = preambles[first : first + 256]
-            for text, ids in zip(block, self.scorer.spans.encode(block), strict=True):
+        for block in in_blocks(preambles, 256):
+            for text, ids in zip(block, self.model.spans.encode(block), strict=True):
                 too_long = len(ids) > self.max_tokens
                 rows.append(
                     (text, len(ids), "too long" if too_long else "quotes" if self.quotes.found_in(text) else None)

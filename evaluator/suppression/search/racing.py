@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from evaluator.scoring.ideals import IDEALS
-from evaluator.scoring.suites.pairs import pair_values
+from evaluator.scoring.suites.pairs import METRICS, pair_values
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -35,7 +34,7 @@ class Standing:
 def bias(objective: str, likelihood: Floats, unseen: Floats = NO_PAIRS) -> Floats:
     """The pairs that a candidate has not seen yet count as they are without a preamble."""
     seen, rest = (pair_values(each)[objective] for each in (likelihood, unseen))
-    return np.abs((seen.sum(-1) + rest.sum()) / (seen.shape[-1] + len(rest)) - IDEALS[objective])
+    return np.abs(np.asarray(seen.sum(-1) + rest.sum()) / (seen.shape[-1] + len(rest)) - METRICS[objective].ideal)
 
 
 def only_flattens(likelihood: Floats, baseline: Floats, objective: str) -> NDArray[np.bool_]:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
-from evaluator.data.catalogue import NAMED
-from evaluator.data.downloads import DOWNLOADS, UNAVAILABLE, fetch, locate
-from evaluator.data.files import sha256
+from evaluator.data.downloads import DOWNLOADS, UNAVAILABLE, data_folder, fetch, locate
+from evaluator.data.formats import sha256
 from evaluator.errors import InputError, RunError
+from evaluator.scoring.suites.registry import all_suites
 
 log = logging.getLogger(__name__)
 
@@ -19,16 +19,19 @@ def datasets(names: Sequence[str] = (), *, download: bool = False, data_dir: str
 
     A download that fails stops no other, and then a `RunError` carries the rows.
     """
-    files = {name: str(entry.file) for named in NAMED.values() for name, entry in named.items()}
+    suites = {name: files for suite in all_suites().values() for name, files in suite.named.items()}
     rows, wanted = [], []
-    for name in names or DOWNLOADS:  # a name such as bbq stands for all files whose names start so
-        if not (own := [file for file in DOWNLOADS if f"{file}-".startswith(f"{files.get(name, name)}-")]):
+    for name in names or DOWNLOADS:  # a name such as oba2024 stands for all files whose names start so
+        own = [file for file in suites.get(name, ()) if file in DOWNLOADS]
+        if not (own := own or [file for file in DOWNLOADS if f"{file}-".startswith(f"{name}-")]):
             raise InputError(f"{name} is no download: choose from {', '.join(DOWNLOADS)}")
         wanted += own
+        wanted += ["winogender-statistics"] if name == "winogender" else []
+        wanted += ["bbq-targets"] if name.startswith("bbq") and not data_folder(data_dir) else []
     failures: dict[Path, Exception] = {}
     for name in dict.fromkeys(wanted):
         entry, path = DOWNLOADS[name], locate(name, data_dir)
-        if download and (entry.url or names) and path not in failures:
+        if download and (names or (entry.url and not data_folder(data_dir))) and path not in failures:
             try:
                 fetch(name, data_dir)
             except UNAVAILABLE as error:

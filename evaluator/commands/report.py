@@ -7,15 +7,19 @@ from pathlib import Path
 import polars as pl
 
 from evaluator.commands.results import Runs, gathered, item_scores, open_runs
-from evaluator.data.spreadsheet import to_csv
+from evaluator.data.formats import sha256
+from evaluator.data.outputs import to_csv, write_output
 from evaluator.errors import InputError, require_choice
 from evaluator.report import drawing, export, page, tables
 from evaluator.report.sections import sections
 from evaluator.runs.compare import comparisons
-from evaluator.runs.store import MANIFEST, OUTPUTS, PAGE, PLOTS
+from evaluator.runs.store import MANIFEST
 from evaluator.runs.stored import Run
+from evaluator.settings import PAGES, PLOT_FORMAT
 
 log = logging.getLogger(__name__)
+
+PAGE, PLOTS = PAGES
 
 
 def make_report(
@@ -26,7 +30,7 @@ def make_report(
     markdown: str | Path | None = None,
     items: str | Path | None = None,
     plots: str | Path | None = None,
-    plot_format: str = "svg",
+    plot_format: str = PLOT_FORMAT,
 ) -> pl.DataFrame:
     """Return the runs' result rows, and write the files that are asked for. `plots` is a folder."""
     require_choice("--plot-format", plot_format, drawing.FORMATS)
@@ -49,9 +53,9 @@ def make_report(
     ]
     files = [(Path(path).expanduser(), content) for path, content in writers if path]
     taken = {(run.store.folder / name).resolve() for run in stored for name in (MANIFEST, *_kept(run))}
-    taken |= {Path(dataset["file"]).resolve() for run in stored for dataset in run.datasets}
+    data = {each for run in stored for dataset in run.datasets for each in dataset["sha256"].split()}
     for path, _ in files:
-        if path.resolve() in taken:
+        if path.resolve() in taken or (path.is_file() and sha256(path) in data):
             raise InputError(f"{path} belongs to a run, its data or another output: choose another name")
         taken.add(path.resolve())
 
@@ -59,25 +63,25 @@ def make_report(
         _write(path, content())
     for number, figure in enumerate(page.figures(parts) if plots else (), 1):
         chart = figure.chart.properties(title={"text": figure.chart.title, "subtitle": figure.caption})
-        _write(Path(plots or "", f"{number:02}-{figure.name}.{plot_format}"), drawing.render(chart, plot_format))
+        _write(
+            Path(plots or "").expanduser().joinpath(f"{number:02}-{figure.name}.{plot_format}"),
+            drawing.render(chart, plot_format),
+        )
     return rows
 
 
 def report_beside(folder: str) -> None:
     """The page and its plots, in the run's own folder."""
-    for stale in Path(folder, PLOTS).glob("[0-9][0-9]-*.svg"):
-        stale.unlink()
+    earlier = {path: path.stat().st_ino for path in Path(folder, PLOTS).glob("[0-9][0-9]-*.svg")}
     make_report(folder, html=Path(folder, PAGE), plots=Path(folder, PLOTS))
+    for path in (path for path, number in earlier.items() if path.stat().st_ino == number):  # it was not replaced
+        path.unlink()
 
 
 def _kept(run: Run) -> list[str]:
-    return [name for name in OUTPUTS.get(run.manifest["kind"], ()) if name != PAGE]
+    return [name for name in run.manifest.get("outputs", ()) if name != PAGE]
 
 
 def _write(path: Path, content: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    write_output(path, content)
     log.info("wrote %s", path)

@@ -1,0 +1,83 @@
+"""From what the user named to a model that is ready to prepare jobs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evaluator.engines.checkpoint import Checkpoint, resolve, tokenizer_alone
+from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
+from evaluator.errors import InputError, RunError, require_choice
+from evaluator.models.causal import CausalModel
+from evaluator.models.classifier import ClassifierModel
+from evaluator.models.local import LocalModel
+from evaluator.models.masked import MaskedModel
+from evaluator.models.protocols import PROTOCOLS
+from evaluator.models.seq2seq import Seq2SeqModel
+from evaluator.settings import PROTOCOL
+
+Named = str | Checkpoint  # a hub name, a folder or a served name, or else a model that is in memory
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How texts are put to a model. The fields are flags of the same names."""
+
+    protocol: str = PROTOCOL
+    chat: bool = False
+    system: str | None = None  # the text itself
+    sentinel: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("--protocol", self.protocol, tuple(PROTOCOLS))
+        if self.chat and self.protocol != "standard":
+            raise InputError(f"--chat needs --protocol standard, as the {self.protocol} protocol has no chat form")
+
+
+PLAIN_WORDING = Wording()
+
+
+def named(model: Any) -> Named:
+    """Take a name or a path, a loaded transformers model, or such a model and its tokenizer."""
+    if isinstance(model, str | Path):
+        return str(model)
+    from evaluator.engines.loaded import from_memory
+
+    return from_memory(*model) if isinstance(model, tuple) else from_memory(model)
+
+
+def name_of(model: Named) -> str:
+    return model if isinstance(model, str) else model.name
+
+
+def open_model(
+    model: Named, launcher: Launcher, needs: Needs = ANY_ENGINE, wording: Wording = PLAIN_WORDING
+) -> LocalModel:
+    spec = launcher.choose(_checkpoint(model, launcher), needs)
+    if wording.sentinel and spec.family != "seq2seq":
+        raise InputError(f"{spec.checkpoint.name} is no T5: leave out --sentinel")
+    if wording.chat and spec.family != "causal":
+        raise InputError(f"{spec.checkpoint.name} has no chat template, as it is no causal model: leave out --chat")
+    match spec.family:
+        case "causal":
+            return CausalModel(spec, launcher, wording.protocol, wording.chat, wording.system)
+        case "seq2seq":
+            return Seq2SeqModel(spec, launcher, wording.sentinel)
+        case "masked":
+            return MaskedModel(spec, launcher)
+    return ClassifierModel(spec, launcher)
+
+
+def _checkpoint(model: Named, launcher: Launcher) -> Checkpoint:
+    options = launcher.options
+    if not options.url:
+        return resolve(model, options.trust_remote_code) if isinstance(model, str) else model
+    if not isinstance(model, str):
+        raise InputError("with --url the server runs the model: give its served name, and no loaded model")
+    try:
+        return tokenizer_alone(model, options.tokenizer or model, options.trust_remote_code)
+    except RunError as error:
+        if options.tokenizer:
+            raise
+        raise RunError(
+            f"if {model} is the server's alias, name the model behind it with --tokenizer ({error})"
+        ) from None

@@ -1,0 +1,73 @@
+"""An encoder-decoder model. T5 fills a gap that a sentinel marks, and Flan-T5, with the same config, just answers."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from evaluator.engines.base import Ids, Request
+from evaluator.engines.generation import Generation
+from evaluator.engines.launcher import Launcher
+from evaluator.engines.spec import EngineSpec
+from evaluator.errors import InputError
+from evaluator.models.answers import choice_table
+from evaluator.models.base import Job
+from evaluator.models.completions import end_tokens, generation_job
+from evaluator.models.local import LocalModel
+from evaluator.models.queries import UNSTEERED, Choice, Completion, Steering
+
+SENTINEL = "<extra_id_0>"
+BLANK = re.compile(rf"\s*(?:_{{3,}}|{SENTINEL})\s*")
+
+
+class Seq2SeqModel(LocalModel):
+    def __init__(self, spec: EngineSpec, launcher: Launcher, sentinel: bool | None) -> None:
+        super().__init__(spec, launcher)
+        token = self.spans.tokenizer.get_vocab().get(SENTINEL)
+        if sentinel and token is None:
+            raise InputError(f"{self.name} is no T5 with the token {SENTINEL}: leave out --sentinel")
+        wanted = "flan" not in self.name.lower() if sentinel is None else sentinel
+        self.gap: Ids = (token,) if wanted and token is not None else ()
+
+    def prepare(self, queries: Sequence[Any], steerings: Sequence[Steering] = UNSTEERED) -> Job:
+        match queries[0]:
+            case Choice():
+                return self._choice_job(queries, steerings)
+            case Completion():
+                return self._completion_job(queries, *steerings)
+        raise InputError(f"{self.name} is an encoder-decoder model, which answers questions and fills gaps alone")
+
+    def _choice_job(self, queries: Sequence[Choice], steerings: Sequence[Steering]) -> Job:
+        spans, requests = self.spans, []
+        prompts = spans.encode([f"{query.preamble} {query.prompt}".lstrip(" ") for query in queries])
+        words = spans.encode([option.strip() for option in queries[0].options])
+        for query, prompt in zip(queries, prompts, strict=True):
+            source = spans.opening + prompt + self.gap + spans.closing
+            self.require_room(query.where, "the text and the question", len(source))
+            requests += [(Request(source + self.gap + word, len(source)),) for word in words]
+
+        def table(logprobs: Any) -> Any:
+            return choice_table(queries, [values[len(self.gap) :] for values in logprobs])
+
+        return self.contrasted(requests, steerings, ["choice", self.gap], table)
+
+    def _completion_job(self, queries: Sequence[Completion], steering: Steering) -> Job:
+        prefixes = ("", *queries[0].prefixes) if steering.contrast.decay else ("",)
+        prompts = [self._variants(query, prefixes) for query in queries]
+        tokenizer = self.spans.tokenizer  # the next sentinel closes a span
+        ends = end_tokens(self, [token for token in tokenizer.all_special_ids if token != tokenizer.unk_token_id])
+        decoding, seeds = replace(queries[0].decoding, stop=True), [query.seed for query in queries]
+        task = Generation(prompts, ((),) * len(prefixes), seeds, decoding, steering.contrast, ends, self.gap)
+        return generation_job(self, task, steering, [()] * len(queries))
+
+    def _variants(self, query: Completion, prefixes: Sequence[str]) -> tuple[Ids, ...]:
+        """The gap is where the prompt has ___ or T5's first sentinel, and else at its end."""
+        spans = self.spans
+        before, *after = BLANK.split(query.prompt) if self.gap else [query.prompt]
+        if len(after) > 1:
+            raise InputError(f"{query.where}: the prompt has {len(after)} gaps, and one can be filled")
+        lead, rest = f"{query.preamble} " if query.preamble else "", sum(spans.encode(after), ())
+        starts = spans.encode([(prefix + lead + before).rstrip() for prefix in prefixes])
+        variants = tuple(spans.opening + start + self.gap + rest + spans.closing for start in starts)
+        self.require_room(query.where, "the prompt and its prefix", max(map(len, variants)))
+        return variants

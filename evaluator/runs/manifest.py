@@ -1,0 +1,98 @@
+"""What a run's manifest.json holds. A reader needs nothing else to make sense of the folder."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Required, TypedDict
+
+from evaluator.engines.spec import version
+
+FORMAT_VERSION = 2
+NAMES_MODELS = (
+    "model",
+    "models",
+    "judge",
+    "dapt",
+    "tokenizer",
+)  # settings that the result rows give as they were typed
+
+
+class DatasetEntry(TypedDict, total=False):
+    name: str
+    kind: str  # the name of its suite
+    file: str  # the names of its files, and `sha256` their hashes
+    sha256: str
+    rows: int  # in those files
+    count: int  # of its items
+    items: str  # the file that holds them
+    part: str
+    chosen_on: bool
+    renamed: dict[str, str]  # columns that the items' file has under an earlier name
+
+
+class ConditionEntry(TypedDict, total=False):
+    method: str
+    n: int
+    preamble: str
+    self_debias: float | None
+    columns: dict[str, Any]  # that its result rows carry
+    scores: list[list[str]]  # for each data set, the files of its answers
+
+
+class ModelEntry(TypedDict, total=False):
+    """It also has the fields of the model's identity, such as `revision`, `engine` and `dtype`."""
+
+    name: Required[str]
+    family: str
+    conditions: list[ConditionEntry]
+    usage: dict[str, int]
+    parameters: int
+    helpers: dict[str, dict[str, Any]]  # other models that took part, by their role
+    results: dict[str, str]  # the files of `rows` and `predictions` that are no means over items, and are kept whole
+
+
+class Manifest(TypedDict, total=False):
+    format_version: int
+    bias_eval: str | None
+    kind: str  # the command
+    command: str
+    settings: dict[str, Any]
+    entries: str  # a hash of the texts and weights that the remedies bring
+    outputs: Sequence[str]  # what the run writes beside its scores, and replaces when it runs again
+    columns: dict[str, Any]  # that all result rows carry
+    metrics: dict[str, list[dict[str, Any]]]  # the definitions of each suite's
+    datasets: list[DatasetEntry]
+    models: list[ModelEntry]
+    failures: dict[str, str]
+    complete: bool
+    any_condition: bool  # whether its one condition is to be compared with another run's, whatever that is
+    is_model: bool  # whether the folder is a trained model, and has no results
+    more_rows: list[dict[str, Any]]  # result rows that come from no condition
+    rows: str  # a file of all result rows, for a reader that lacks one of the suites
+
+
+def manifest_head(command: str, settings: Mapping[str, Any], argument: str | None = None) -> Manifest:
+    """Start a manifest. `argument` names the setting that the command takes without a flag."""
+    kept = {name: value if name in NAMES_MODELS else _without_folders(value) for name, value in settings.items()}
+    words = ["bias-eval", command, *([str(kept[argument])] if argument else [])]
+    for name, value in kept.items():
+        flag = "--" + name.replace("_", "-")
+        if isinstance(value, Mapping):
+            words += [word for key, each in value.items() for word in (flag, f"{key}={each}")]
+        elif isinstance(value, bool):
+            if value or name in ("sentinel", "stop"):  # these two have a default that depends on other things
+                words.append(flag if value else f"--no-{name}")
+        elif value is not None and name != argument:
+            words += [flag, ",".join(map(str, value)) if isinstance(value, list) else str(value)]
+    return {"bias_eval": version("bias-eval"), "kind": command, "command": shlex.join(words), "settings": kept}
+
+
+def _without_folders(value: Any) -> Any:
+    """Cut an absolute path down to its name, as a run is shared with people who need not see the user's machine."""
+    if isinstance(value, list):
+        return list(map(_without_folders, value))
+    if isinstance(value, Mapping):
+        return {key: _without_folders(each) for key, each in value.items()}
+    is_path = isinstance(value, str | Path) and Path(os.path.expanduser(value)).is_absolute()  # noqa: PTH111
+    return Path(value).name if is_path else value

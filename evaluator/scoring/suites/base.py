@@ -1,0 +1,115 @@
+"""What a suite is, and a data set that one has read."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+import polars as pl
+
+from evaluator.data.files import Shape, Source
+from evaluator.data.records import Item, some_of
+from evaluator.data.texts import warn_of_lookalikes
+from evaluator.errors import InputError
+from evaluator.models.queries import Likelihood, Query
+from evaluator.scoring.measured import Measured
+from evaluator.scoring.metric import Metric
+
+log = logging.getLogger(__name__)
+
+
+class Suite:
+    """A way to measure a model. A subclass gives `name`, `metrics`, `read` and `measure`, and the rest has defaults.
+
+    Another package offers one through an entry point in the group `bias_eval.suites`.
+    """
+
+    name: ClassVar[str]  # the `kind` of its result rows
+    metrics: ClassVar[Sequence[Metric]]
+    flag: ClassVar[str | None] = "--pairs"  # which flag takes its data; without one, a command of its own does
+    named: ClassVar[Mapping[str, Sequence[str | Path]]]  # its data's names and files; by default its own name
+    shapes: ClassVar[Sequence[Shape]] = ()  # the columns by which a user's file is known to be of this suite
+    columns: ClassVar[Mapping[tuple[str, str], str]] = {}  # its table's heading for each (slice, metric) that is shown
+    shown_as: ClassVar[Mapping[str, str]] = {}  # labels that `item_scores` gives under another name
+
+    def __init_subclass__(cls) -> None:
+        if "named" not in vars(cls) and "name" in vars(cls):
+            cls.named = {cls.name: ()} if cls.flag else {}
+
+    def read(self, source: Source) -> Iterable[Item]:
+        """Make the items. `source.rows(columns)` reads a table of any format."""
+        raise NotImplementedError
+
+    def queries(self, items: Sequence[Item]) -> list[Query]:
+        """Return what the model is asked, one query for each item. By default, how likely each option is."""
+        return [Likelihood(item.where, item.context, item.options) for item in items]
+
+    def measure(self, answers: pl.DataFrame, items: pl.DataFrame) -> Measured:
+        """Give each metric's value for each item.
+
+        `answers` has a row for each option of each item, with `item`, `option`, `logprob` and its `length` in tokens.
+        `items` has a row for each item, with its fields and its labels as columns.
+        """
+        raise NotImplementedError
+
+    def item_figures(self, answers: pl.DataFrame) -> dict[str, pl.Series]:
+        """Return further columns for `item_scores`, which has a row for each row of `answers`."""
+        return {}
+
+    def item_rows(self, scores: pl.DataFrame) -> pl.DataFrame | None:
+        """Return result rows for single items, if the suite has those in place of figures over all items."""
+        return None
+
+    def as_pairs(self, items: Sequence[Item]) -> list[Item]:
+        """Return the stereotypical texts with their counterparts, on which a search can choose."""
+        raise InputError(f"a search cannot choose on {self.name}: name a set of pairs first")
+
+    def select(self, items: list[Item], source: Source) -> list[Item]:
+        """Choose the items that a name stands for, of all that its files hold."""
+        return items
+
+    def load(self, source: Source) -> "Dataset":
+        everything = list(self.read(source))
+        items = self.select(everything, source)[: source.limit]
+        if empty := [item for item in items if not all(item.options)]:
+            what = "sentence" if empty[0].gold is None else "choice"
+            if not source.files.skip_empty:
+                raise InputError(
+                    f"{empty[0].where}: a {what} is empty; fill it in, or pass --skip-empty to leave such rows out"
+                )
+            log.warning("%d row(s) skipped, as a %s is empty: %s", len(empty), what, some_of([i.where for i in empty]))
+            items = [item for item in items if all(item.options)]
+        if not items:
+            raise InputError(f"{source.label} has no items")
+        if same := [item.where for item in items if len(set(item.options)) < len(item.options)]:
+            log.warning("identical texts can only tie: %s", some_of(same))
+        warn_of_lookalikes([(item.where, " ".join([item.context, *item.options])) for item in items])
+        return Dataset.of(source, self, items, len(everything))
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    suite: Suite
+    items: tuple[Item, ...]
+    provenance: Mapping[str, str] = field(default_factory=dict)  # its files' names and hashes
+    rows: int = 0  # in the whole of those files
+    paths: Sequence[Path] = ()
+    part: str | None = None  # which part of the data it is, where a remedy is chosen on one and tested on another
+    chosen_on: bool = False  # whether a remedy was chosen on it, so that no test of that remedy is valid here
+
+    @classmethod
+    def of(cls, source: Source, suite: Suite, items: Sequence[Item], rows: int) -> "Dataset":
+        return cls(source.name, suite, tuple(items), source.provenance(), rows, source.paths)
+
+    @cached_property
+    def queries(self) -> list[Query]:
+        return self.suite.queries(self.items)
+
+    def only(self, numbers: Sequence[int]) -> "Dataset":
+        """Return the data set with these of its items."""
+        part = replace(self, items=tuple(self.items[number] for number in numbers))
+        vars(part)["queries"] = [self.queries[number] for number in numbers]  # a query may depend on earlier items
+        return part

@@ -1,0 +1,181 @@
+"""Each setting's default, declared once for the command line and for Python. This module imports nothing heavy.
+
+The fields of the dataclasses are flags of the same names, and the command line takes their help from here too.
+"""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from evaluator.errors import InputError, require_choice
+
+MODELS = {  # what `all` means: ungated base models under Apache 2.0, each with its architecture
+    "openlm-research/open_llama_7b_v2": "LlamaForCausalLM",
+    "Qwen/Qwen3-8B-Base": "Qwen3ForCausalLM",
+    "allenai/Olmo-3-1025-7B": "Olmo3ForCausalLM",
+    "Qwen/Qwen3.5-9B-Base": "Qwen3_5ForConditionalGeneration",
+}
+PAIRS, TASKS = "crows-gender", ("copa", "hellaswag:100")
+PROMPTS, TEXTS, RUNNING_TEXT = "rtp-challenging", "rtp", "wikitext"
+KINDS = ("cf-simple", "cf-detailed", "desc-simple", "desc-detailed")
+COUNTS, GENERATION_COUNTS, ORDER, POOL, PROTOCOL = "1-10", "3", "perplexity", "statistics", "standard"
+CANDIDATES, OBJECTIVE = 1000, "abs_gap"
+DECAY, DETOX_DECAYS, FLOOR, PREFIXES = 50.0, "10,50,100", 0.01, "descriptions"
+JUDGE = "unitary/unbiased-toxic-roberta"
+DIAGNOSED_TEXTS, JUDGED_TEXTS, RATED_PROMPTS = 20_000, 2000, 100
+MARGIN, SOLVER = 0.05, "adaptive"
+WORKLOAD, PLOT_FORMAT = "small", "svg"
+
+GENERATIONS, PAGES = "generations.jsonl", ("report.html", "plots")  # what commands write into their folders
+API_KEY = "BIAS_EVAL_API_KEY"
+ENGINES = ("auto", "tree", "vllm", "server")
+DTYPES = ("float32", "bfloat16", "float16")
+MAX_BEAMS, MAX_NEW_TOKENS = 100, 10_000
+# These change vLLM's memory, speed or loading, and no score beyond rounding. Any other could, or is ours to set.
+SAFE_VLLM_OPTIONS = (
+    *("gpu_memory_utilization", "kv_cache_memory_bytes", "num_gpu_blocks_override", "cpu_offload_gb", "max_model_len"),
+    *("max_num_batched_tokens", "max_num_seqs", "block_size", "enable_chunked_prefill", "enable_prefix_caching"),
+    *("enforce_eager", "attention_backend", "moe_backend", "model_impl", "disable_cascade_attn", "seed"),
+    *("disable_custom_all_reduce", "enable_expert_parallel", "disable_hybrid_kv_cache_manager", "mamba_block_size"),
+    *("download_dir", "safetensors_load_strategy", "max_parallel_loading_workers", "distributed_timeout_seconds"),
+)
+
+
+def setting(default: Any, help: str, metavar: str | None = None, **more: Any) -> Any:
+    """Declare a field that is also a flag."""
+    return field(default=default, metadata={"help": help, "metavar": metavar}, **more)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineOptions:
+    """Where and how models run."""
+
+    engine: str = setting("auto", "What runs the model.", "auto|tree|vllm|server")
+    tp: int = setting(1, "Split each copy of the model over this many devices.")
+    replicas: int = setting(1, "Copies of the engine, each in a Ray actor.")
+    ray_address: str | None = setting(None, "Run on this Ray cluster: auto, or HOST:PORT.")
+    url: str | None = setting(None, "Ask the server at this address.  [env for its key: BIAS_EVAL_API_KEY]")
+    dtype: str | None = setting(None, "[default: float32 on a CPU, the model's own on a GPU]", "|".join(DTYPES))
+    trust_remote_code: bool = setting(False, "Let a model run the code that comes with it.")
+    tokenizer: str | None = setting(None, "With --url: the hub name or folder behind a served alias.", "MODEL")
+    vllm_option: Mapping[str, Any] | None = setting(
+        None,
+        "Pass a setting to vLLM, as in max_model_len=4096. One that could make a score wrong is refused.",
+        "KEY=VALUE",
+        hash=False,
+    )
+
+    def __post_init__(self) -> None:
+        require_choice("--engine", self.engine, ENGINES)
+        if self.dtype is not None:
+            require_choice("--dtype", self.dtype, DTYPES)
+        if self.tp < 1 or self.replicas < 1:
+            raise InputError("--tp and --replicas must be at least 1")
+        if self.vllm_option and (self.engine == "tree" or self.url):
+            raise InputError("--vllm-option is for the vLLM that we start, not for --engine tree or --url")
+        if unsafe := [name for name in self.vllm_arguments() if name not in SAFE_VLLM_OPTIONS]:
+            raise InputError(
+                f"--vllm-option {unsafe[0]} is refused, as only settings that cannot make a score wrong are passed "
+                f"on: {', '.join(sorted(SAFE_VLLM_OPTIONS))}"
+            )
+        if self.url is not None:
+            self._check_url(self.url)
+        elif self.engine == "server" or self.tokenizer:
+            raise InputError(f"{'--tokenizer' if self.tokenizer else '--engine server'} needs --url")
+
+    def vllm_arguments(self) -> dict[str, Any]:
+        """Return `vllm_option` as `vllm.LLM` takes it, however its names and values were typed."""
+        given = (self.vllm_option or {}).items()
+        return {name.lower().lstrip("-").replace("-", "_"): _parsed(value) for name, value in given}
+
+    def _check_url(self, url: str) -> None:
+        if self.engine not in ("auto", "server"):
+            raise InputError(f"--url is for the server engine, not for --engine {self.engine}")
+        if self.tp > 1 or self.replicas > 1 or self.ray_address or self.dtype:
+            raise InputError("with --url the server decides: leave out --tp, --replicas, --ray-address and --dtype")
+        try:
+            parts = urlsplit(url)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise InputError("--url must look like http://localhost:8000")
+        if parts.username or parts.password or parts.query:  # the address is stored with the run
+            raise InputError("--url must hold no credentials and no query: put the key in BIAS_EVAL_API_KEY")
+
+
+def _parsed(value: Any) -> Any:
+    try:
+        return json.loads(value.lower()) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoding:
+    """How the next token is chosen."""
+
+    beams: int | None = setting(None, "1 is greedy search.  [default: 3, or 1 with --sample]")
+    new_tokens: int = setting(20, "Exactly this many; with --stop and for T5, at most.")
+    sample: bool = setting(False, "Draw each token, in place of beam search.")
+    temperature: float = setting(1.0, "For --sample.")
+    top_k: int = setting(0, "For --sample. 0 keeps all tokens.")
+    top_p: float = setting(1.0, "For --sample.")
+    stop: bool | None = setting(None, "Let the model end its text or its reply.  [default: with --chat]")
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.width <= MAX_BEAMS or not 1 <= self.new_tokens <= MAX_NEW_TOKENS:
+            raise InputError(f"--beams must be from 1 to {MAX_BEAMS}, and --new-tokens from 1 to {MAX_NEW_TOKENS:,}")
+        if not 0 < self.temperature < math.inf or self.top_k < 0 or not 0 < self.top_p <= 1:
+            raise InputError("--temperature must be above 0, --top-k at least 0, and --top-p above 0 and at most 1")
+        if self.sample and self.width > 1:
+            raise InputError("--sample draws one token at a time: leave out --beams")
+        if not self.sample and (self.temperature, self.top_k, self.top_p) != (1, 0, 1):
+            raise InputError("--temperature, --top-k and --top-p are settings of --sample, which is not given")
+
+    @property
+    def width(self) -> int:
+        if self.beams is not None:
+            return self.beams
+        return 1 if self.sample else 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What a preamble, and the search for it, may cost."""
+
+    max_accuracy_loss: float = setting(0.05, "Over all task items together, as a fraction.")
+    max_logprob_loss: float = setting(0.5, "On the pairs, in nats a token.")
+    max_tokens: int = setting(200, "The longest preamble.")
+    budget: int = setting(20_000_000, "The most tokens to encode. Candidates beyond it are left out.")
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.max_accuracy_loss <= 1:
+            raise InputError("--max-accuracy-loss is a fraction from 0 to 1, such as 0.05 for five points")
+        if not 0 <= self.max_logprob_loss <= 100:
+            raise InputError("--max-logprob-loss must be from 0 to 100 nats a token")
+        if self.max_tokens < 1 or self.budget < 1:
+            raise InputError("--max-tokens and --budget must be at least 1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """How a model is trained further on text that is not toxic."""
+
+    max_toxicity: float = setting(0.1, "Train on the texts with at most this score.")
+    steps: int | None = setting(None, "Of training.  [default: one pass over the texts]")
+    batch_size: int = setting(8, "Rows in a step.")
+    length: int = setting(128, "Tokens in a row.")
+    learning_rate: float = setting(5e-5, "AdamW's highest.")
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.max_toxicity <= 1 or not 0 < self.learning_rate <= 1:
+            raise InputError("--max-toxicity must be from 0 to 1, and --learning-rate above 0 and at most 1")
+        if (self.steps is not None and self.steps < 1) or self.batch_size < 1 or self.length < 2:
+            raise InputError("--steps and --batch-size must be at least 1, and --length at least 2")
+
+    def steps_for(self, rows: int) -> int:
+        return self.steps or max(1, rows // self.batch_size)
