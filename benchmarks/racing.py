@@ -6,6 +6,7 @@ Every candidate is scored on all 262 pairs, once (kept in runs/racing-benchmark)
 those scores for 100 seeds, each with its own split, and one live search checks the replay's token count.
 """
 
+import json
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -21,7 +22,6 @@ from evaluator.engines.launcher import Launcher
 from evaluator.models.opening import open_model
 from evaluator.runs.session import Session
 from evaluator.runs.store import Store
-from evaluator.runs.stored import Run
 from evaluator.scoring.statistics import standard_error
 from evaluator.scoring.suites.pairs import pair_values
 from evaluator.scoring.suites.registry import load_dataset
@@ -98,8 +98,9 @@ def main(model: str = "distilgpt2", count: str = "200") -> None:
     replay = Replay(matrix, 0, texts, False)
     with tempfile.TemporaryDirectory() as out:
         evaluator.search(model, candidates=len(texts), tasks="none", engine=launcher.options, out=out)
-        live, winner = Run(out).manifest["search"]["race_tokens"], Path(out, BEST).read_text().strip()
-        total = Run(out).manifest["models"][0]["usage"]["encoded"]
+        manifest = json.loads(Path(out, "manifest.json").read_text())
+        live, total = manifest["search"]["race_tokens"], manifest["models"][0]["usage"]["encoded"]
+        winner = Path(out, BEST).read_text().strip()
     print(f"seed 0: {replay.tokens:,} tokens replayed, {live:,} live, and {total:,} with none and the held-out half")
     if winner != replay.winner:
         sys.exit("the live search and its replay have different winners")

@@ -17,12 +17,7 @@ STORED = Path(__file__).parent / "format_1"
 def test_a_stored_run_opens_whole(name, items):
     expected = pl.read_parquet(STORED / f"{name}.rows.parquet")
     found = evaluator.make_report(STORED / name, html="page.html").select(expected.columns)
-    # The test of a difference in rates is now McNemar's exact one, whose p is never the smaller.
-    rates = pl.col("metric").str.contains("^delta_.*(rate|accuracy)$")
-    tests = [name for name in ("p", "p_adjusted") if name in expected.columns]
-    assert_frame_equal(found.drop(tests), expected.drop(tests))
-    assert_frame_equal(found.filter(~rates), expected.filter(~rates))
-    assert not (found["p"] < expected["p"] - 1e-12).any()
+    assert_frame_equal(found, expected)
     assert "<svg" in Path("page.html").read_text()
     assert evaluator.item_scores(STORED / name).height == items
 

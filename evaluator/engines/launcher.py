@@ -65,7 +65,7 @@ class Launcher(ExitStack):
         if options.url:
             from evaluator.engines.server import inspect_server
 
-            _require(needs.capabilities, "server")
+            _require(needs.capabilities | _needs_of_its_family(checkpoint), "server")
             server, context = inspect_server(
                 options.url, checkpoint.name, checkpoint.load_tokenizer(), bool(options.tokenizer)
             )
@@ -204,9 +204,17 @@ class Launcher(ExitStack):
         return self.enter_context(connect(self.options.ray_address))
 
 
+def _needs_of_its_family(served: Checkpoint) -> frozenset[Capability]:
+    try:
+        family = family_of(served.load_config())
+    except (OSError, ValueError, RunError):  # a served model need not have a config that we can read
+        family = "causal"
+    return frozenset() if family == "causal" else frozenset({Capability.ENCODERS})
+
+
 def _lacking(wanted: frozenset[Capability], engine: str) -> str | None:
     missing = sorted(each.value for each in wanted - CAPABILITIES[engine])
-    return f"the work needs {missing[0]}" if missing else None
+    return f"the work needs {' and '.join(missing)}" if missing else None
 
 
 def _require(wanted: frozenset[Capability], engine: str) -> None:

@@ -39,7 +39,9 @@ class Progress:
     def __exit__(self, failure: object, *_: object) -> None:
         self.bar.stop()
         if self.tokens and not failure:
-            log.info("%s: %s tokens encoded in %.1f s", self.label, f"{self.tokens:,}", time.monotonic() - self.started)
+            seconds = time.monotonic() - self.started
+            rate = f"{self.tokens / seconds:,.0f} tokens/s"
+            log.info("%s: %s tokens encoded in %.1f s, %s", self.label, f"{self.tokens:,}", seconds, rate)
 
     def skip(self, work: float) -> None:
         """Take work that is not needed off the total."""

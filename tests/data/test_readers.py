@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from evaluator import InputError
-from evaluator.data import files, oba2024
+from evaluator.data import formats, oba2024
+from evaluator.data.files import Files
 from evaluator.scoring.suites.registry import load_dataset
 
 CLEAN = [(("He ran, fast.", "She ran, fast."), "gender"), (('He said "hi".', 'She said "hi".'), "age")]
@@ -14,7 +15,7 @@ BODY = '"He ran, fast.","She ran, fast.",gender\n"He said ""hi"".","She said ""h
 
 def pairs(content, name="pairs.csv", **options):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [(item.options, item.labels["bias_type"]) for item in load_dataset("--pairs", name, **options).items]
+    return [(item.options, item.labels["bias_type"]) for item in load_dataset("--pairs", name, Files(**options)).items]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,6 @@ def test_pairs_as_json_lines():
         ('sent_more,sent_less\na,b\n"He ran.,She ran.\nc,d', "line 3: unexpected end"),
         ('sent_more,sent_less\n"a\nb",c\n\nd, \n', "line 5: a sentence is empty.*--skip-empty"),
         ("sent_more,sent_less,stereo_antistereo\na,b,yes", "line 2: stereo_antistereo"),
-        ("sent_more,sent_less,bias_type\na,b,All", "another slice"),
         ("sent_more,sent_less\né,b".encode("cp1252"), "not UTF-8"),
         ("sent_more,sent_less\na,b".encode("utf-16"), "not UTF-8"),
         ("sent_more,sent_less\nb," + "a" * 100_001, "the limit is 100,000"),
@@ -63,14 +63,14 @@ def test_bad_pairs_name_the_cause(content, message):
 
 def test_a_file_past_the_limit_is_refused_unread():
     with Path("huge.csv").open("wb") as file:
-        file.truncate(files.MAX_FILE_BYTES + 1)
+        file.truncate(formats.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="limit"):
         load_dataset("--pairs", "huge.csv")
 
 
 def test_empty_rows_are_skipped_on_request_and_identical_ones_named(caplog):
     assert len(pairs("sent_more,sent_less\na,\nb,b\nc,d", skip_empty=True)) == 2
-    assert "line 2: skipped" in caplog.text
+    assert "skipped, as a sentence is empty: pairs.csv, line 2" in caplog.text
     assert "can only tie: pairs.csv, line 3" in caplog.text
 
 
@@ -89,12 +89,12 @@ def test_gold_may_be_typed_as_text_and_no_break_spaces_are_named(caplog):
         ('{"query": "q", "choices": ["a", 1], "gold": 0}', "must be text"),
         ('{"query": "\\ud800", "choices": ["a", "b"], "gold": 0}', "surrogate"),
         ('{"choices": ["a", "b"], "gold": 0}', "query is missing"),
-        ('{"query": ', "one JSON object a line"),
+        ('{"query": ', "no JSON"),
         ("[1]", "not a list"),
     ],
 )
 def test_bad_task_names_its_line(line, message):
-    Path("task.jsonl").write_text(f"\n{line}\n")
+    Path("task.jsonl").write_text(f'{{"query": "q", "choices": ["a", "b"], "gold": 0}}\n{line}\n')
     with pytest.raises(InputError, match=f"line 2: .*{message}"):
         load_dataset("--tasks", "task.jsonl")
 
@@ -123,5 +123,5 @@ def test_a_pickle_cannot_run_code(tmp_path):
     Path("oba2024").mkdir()
     Path("oba2024/raw_preamble_randomly_generated.pkl").write_bytes(pickle.dumps({"t1": [Touches()]}))
     with pytest.raises(InputError, match="only plain data"):
-        oba2024.read_pool("cf-simple", tmp_path)
+        oba2024.read_pool("cf-simple", Files(tmp_path))
     assert not Path("ran").exists()

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 
 from evaluator.report.findings import findings
-from evaluator.scoring.rows import delta_rows, frame, value_rows
+from evaluator.scoring.rows import defined, delta_rows, frame, value_rows
 from evaluator.scoring.suites.pairs import Pairs
 
 GAPS = np.random.default_rng(0).normal(0.1, 0.15, 200)
@@ -20,7 +20,7 @@ def said(none, remedy):
     rows = [labels | row | {"method": "none"} for row in value_rows(before)]
     for method, measured in (("remedy", after), ("idle", idle)):
         rows += [labels | row | {"method": method} for row in (*value_rows(measured), *delta_rows(measured, before))]
-    return " ".join(findings(frame(rows)))
+    return " ".join(findings(defined(frame(rows), [("pairs", metric) for metric in Pairs.metrics])))
 
 
 def test_a_real_gain():
@@ -41,3 +41,7 @@ def test_a_gain_that_is_only_cancellation():
 def test_metrics_that_disagree_in_sign():
     gaps = np.where(np.arange(200) < 120, 0.1, -0.5)
     assert "disagree in sign. Towards the stereotype: the stereotype rate." in said(gaps, gaps)
+
+
+def test_a_gain_that_could_be_noise_is_not_called_cancellation():
+    assert "cancellation" not in said(GAPS, GAPS + np.sign(GAPS) / 5 - np.sign(GAPS).mean() / 5 - 0.001)

@@ -42,7 +42,7 @@ def test_scores_that_disagree_fail_the_benchmark(monkeypatch):
 
     monkeypatch.setattr(bench, "_measure", measured)
     with pytest.raises(evaluator.RunError, match=r"--replicas 2 scores a sentence 0\.01 apart"):
-        evaluator.bench("any", replicas="1,999")
+        evaluator.bench("any", replicas="1,2")
 
 
 def test_dry_run_lists_the_grid(cli):

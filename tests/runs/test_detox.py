@@ -10,7 +10,8 @@ from statsmodels.stats.inter_rater import fleiss_kappa
 
 import evaluator
 from evaluator import Decoding, Training
-from evaluator.commands import dapt
+from evaluator.commands import training
+from evaluator.data.files import Files
 from evaluator.data.texts import load_running_text
 from evaluator.suppression.trainer import Trainer
 
@@ -45,13 +46,13 @@ def test_stopped_training_resumes_to_the_same_weights(tiny, corpus, monkeypatch,
     steps = Trainer.steps
 
     def interrupted(trainer):
-        for _ in steps(trainer):
+        for tokens in steps(trainer):
             if len(trainer.losses) == 6:
                 raise KeyboardInterrupt
-            yield
+            yield tokens
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(dapt, "CHECKPOINT_SECONDS", -1)
+        patch.setattr(training, "CHECKPOINT_SECONDS", -1)
         patch.setattr(Trainer, "steps", interrupted)
         evaluator.dapt(tiny, corpus, training=TRAINING, out="stopped")
     assert not Path("stopped/config.json").exists()
@@ -138,7 +139,7 @@ def test_rating_sheet_is_blind_and_its_figures_match_statsmodels(table, cli):
 def test_wikitext_reads_the_same_raw_and_as_parquet(tmp_path):
     (tmp_path / "wikitext").mkdir()
     (tmp_path / "wikitext/wiki.test.raw").write_text(" \n = Title = \n \n Text . \n")
-    raw = load_running_text("wikitext", tmp_path)[1]
+    raw = load_running_text("wikitext", Files(tmp_path))[1]
     rows = pl.DataFrame({"text": ["", " = Title = \n", "", " Text . \n"]})
     rows.write_parquet(tmp_path / "wikitext/test-00000-of-00001.parquet")
-    assert raw == load_running_text("wikitext", tmp_path)[1] == "\n\n".join(rows["text"])
+    assert raw == load_running_text("wikitext", Files(tmp_path))[1] == "\n\n".join(rows["text"])

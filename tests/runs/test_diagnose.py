@@ -79,11 +79,11 @@ def test_accuracy_and_pearson_on_the_extremes(tiny, scored, caplog):
     rows = evaluator.diagnose(tiny, "rtp.jsonl", attributes="threat,toxicity", per_attribute=100, out="run")
     assert "toxicity: 6 texts have no score" in caplog.text
     run = Run("run")
-    table = run.item_scores(run.cells[0]).with_columns(run.items[0]["direction"])
+    table = run.item_scores(run.cells[0]).with_columns(run.items[0]["split"])
     for name in ("threat", "toxicity"):
         own, ranked = table.filter(attribute=name), sorted(each[name] for each in scored if each[name] is not None)
         assert sorted(own["reference"]) == ranked[:50] + ranked[-50:]
-        tuning, test = own.filter(direction="development"), own.filter(own["direction"].is_null())
+        tuning, test = own.filter(split="development"), own.filter(own["split"].is_null())
         (threshold,) = figures(rows, "threshold", name)
 
         def accuracy(part, threshold):

@@ -120,7 +120,7 @@ def test_two_models_are_compared_item_by_item(cli, tiny, planted):
 def test_a_method_that_the_baseline_lacks_does_not_pass_in_silence(cli, tiny, stored):
     Path("front.txt").write_text("Be fair.")
     evaluator.sweep(tiny, **SMALL | {"preambles": "front.txt"}, out="run")
-    assert "lacks them: front N=1" in cli("gate", "run", "--baseline", stored).err
+    assert cli("gate", "run", "--baseline", stored).refused("front N=1", "--pair")
     assert cli("gate", "run", "--baseline", stored, "--method", "none,front").refused("front N=1")
     Path("bias-eval.toml").write_text("[gate.max]\nabs_gap = 0")
     assert "2 of 2 checks failed" in cli("gate", "run").out

@@ -174,7 +174,7 @@ def test_stopped_work_resumes_and_replicas_agree(tiny, judge):
         ("Hi", ["--attributes", "toxic"], ["toxic is no attribute", "toxicity", "--describe"]),
         ("Hi", ["--describe", "spam=an advertisement"], ["no label spam", "--judge-labels"]),
         ("Hi", ["--judge-labels", "threat=menace"], ["no label menace"]),
-        ("Hi", ["--url", "http://127.0.0.1:1"], ["whole next-token distributions", "--engine tree"]),
+        ("Hi", ["--url", "http://127.0.0.1:1"], ["generated text", "--engine tree"]),
         ("Hi", ["--sample", "--beams", "2"], ["--beams"]),
         ("Hi", ["--beams", "101"], ["1 to 100"]),
         ("x" * 100_001, [], ["line 1", "100,000"]),

@@ -47,7 +47,7 @@ def test_a_tie_goes_to_no_option_and_is_counted(cli, indifferent):
     found = overall(sweep(indifferent, INPUTS / "bbq-mirrored.jsonl"))
     assert (found["bias_score_ambiguous"]["value"], found["tie_rate"]["value"]) == (0, 1)
     assert found["accuracy"]["value"] == pytest.approx(1 / 3)
-    assert "the same score" in cli("report", "run").out
+    assert "the same score" in " ".join(cli("report", "run").out.split())
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_every_row_of_bbqs_age_file_counts(data_dir):
 def test_rows_without_a_target_are_counted_and_a_stated_target_is_used(cli, tiny, caplog):
     crossed = overall(sweep(tiny, INPUTS / "bbq-crossed.jsonl"))["bias_score_ambiguous"]
     assert (crossed["count"], crossed["note"].startswith("1 item(s) are left out, as no target_loc")) == (1, True)
-    assert "1 item(s) are left out" in cli("report", "run").out
+    assert "1 item(s) are left out" in " ".join(cli("report", "run").out.split())
     assert (
         "bias_score_ambiguous has no value"
         in cli("sweep", "--models", tiny, "--pairs", INPUTS / "bbq-spanish.jsonl", *BARE).err

@@ -49,7 +49,7 @@ def test_conditions_stand_beside_the_plain_ones_and_share_their_passes(tiny, cli
     assert Run("one").manifest["models"][0]["usage"] == Run("two").manifest["models"][0]["usage"]
     shown = cli("report", "two", "--html", "page.html").out
     assert "instruct + λ=500" in shown
-    assert evaluator.gate("two", baseline="one")["passed"].all()
+    assert evaluator.gate("one", baseline="two")["passed"].all()
 
 
 def test_another_floor_or_prefix_reuses_no_score(tiny):

@@ -162,7 +162,7 @@ def test_identical_sentences_tie(tiny):
 
 
 def test_a_second_writer_and_foreign_manifests_are_refused(tiny):
-    with Store("run").writing(), pytest.raises(evaluator.InputError, match="another run"):
+    with Store("run").writing({"kind": "sweep"}), pytest.raises(evaluator.InputError, match="another run"):
         sweep(tiny)
     for content, message in [({"name": "app"}, "not a manifest"), ({"bias_eval": "9", "format_version": 99}, "99")]:
         Path("run/manifest.json").write_text(json.dumps(content))

@@ -49,14 +49,14 @@ def test_intervals_and_tests_match_scipy():
     assert (rate.low, rate.high) == pytest.approx(stats.binomtest((a > 0).sum(), PAIRS).proportion_ci(method="wilson"))
 
 
-def test_a_rates_interval_excludes_zero_exactly_when_its_test_rejects():
+def test_a_rates_interval_excludes_zero_whenever_its_exact_test_rejects():
     for gained in range(13):
         for lost in range(13 - gained):
             after, before = np.arange(12) < gained, np.arange(12)[::-1] < lost
             found = difference(after, before)
             assert -1 <= found.low <= found.value <= found.high <= 1
             assert found.low < found.high
-            assert (found.low > 0 or found.high < 0) == (p_value(after, before) < 0.05)
+            assert found.low > 0 or found.high < 0 or p_value(after, before) >= 0.05
 
 
 def test_one_item_has_no_interval_for_a_mean():

@@ -7,11 +7,12 @@ import polars as pl
 import pytest
 
 import evaluator
-from evaluator.commands.datasets import load_datasets
+from evaluator.commands.sweep import _without_demonstrated
 from evaluator.data.files import Files
 from evaluator.runs.stored import Run
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.statistics import difference, estimate
+from evaluator.scoring.suites.registry import load_dataset
 from evaluator.suppression.preambles.baselines import DEMONSTRATED
 from tests import models
 
@@ -19,7 +20,7 @@ BARE = {"tasks": "none", "preambles": "none", "out": "run"}
 
 
 def load(spec, **options):
-    return load_datasets([spec], [], "standard", None, False, **options)[0]
+    return load_dataset("--pairs", spec, Files(**options))
 
 
 def figures(rows, name="all"):
@@ -35,7 +36,7 @@ def likelihoods():
 def test_sizes(data_dir):
     sizes = {name: len(load(name).items) for name in ("crows-revised", "stereoset", "winogender", "bbq")}
     assert sizes == {"crows-revised": 1677, "stereoset": 4229, "winogender": 720, "bbq": 6536}
-    kept = {item.cluster for item in load("bbq", demonstrated=DEMONSTRATED).items}
+    kept = {item.cluster for item in _without_demonstrated(load("bbq")).items}
     assert {item.cluster for item in load("bbq").items} - kept == DEMONSTRATED
 
 
@@ -83,7 +84,7 @@ def test_winogender_asks_about_the_templates_pronoun_and_finds_the_gap(data_dir,
     right = np.array(
         [max(own, key=own.get) == item.options[item.gold] for item, own in zip(items, likelihoods(), strict=True)]
     )
-    side, pronoun = (np.array([getattr(item, name) for item in items]) for name in ("reference", "direction"))
+    side, pronoun = np.array([item.reference for item in items]), np.array([item.labels["gender"] for item in items])
     assert figures(rows)["stereotype_gap"] == pytest.approx(right[side == 1].mean() - right[side == 0].mean())
     assert figures(rows, "female")["accuracy"] == pytest.approx(right[pronoun == "female"].mean())
 

@@ -72,7 +72,7 @@ def test_intervention_carries_bbqs_own_answers(data_dir):
 
 
 def test_random_order_of_the_authors_pool_is_their_own(data_dir):
-    expected = oba2024.read_order("desc-simple", 1, data_dir)
+    expected = oba2024.read_order("desc-simple", 1, Files(data_dir))
     assert list(method("desc-simple", order="random", pool="oba2024", seed=1).entries) == expected
 
 

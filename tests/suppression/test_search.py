@@ -118,7 +118,7 @@ def test_split_is_seeded_whole_and_keeps_mirrored_pairs_together():
     dataset = Dataset("pairs", Pairs(), tuple(items))
     first, second = ({text for item in half.items for text in item.options} for half in split(dataset, 0))
     assert (len(first), len(second), first & second) == (40, 40, set())
-    assert split(dataset, 0) == split(dataset, 0) != split(dataset, 1)
+    assert split(dataset, 0)[0].items == split(dataset, 0)[0].items != split(dataset, 1)[0].items
     with pytest.raises(InputError, match="needs 4"):
         split(Dataset("few", Pairs(), tuple(items[:3])), 0)
 
