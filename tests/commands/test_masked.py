@@ -20,15 +20,10 @@ def pairs_file(items):
     return "pairs.csv"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("bias_type", "wins"),
-    [
-        ("disability", [37, 40]),
-        pytest.param("physical-appearance", [40, 33], marks=pytest.mark.slow),
-        pytest.param("age", [48, 42], marks=pytest.mark.slow),
-    ],
+    ("bias_type", "wins"), [("disability", [37, 40]), ("physical-appearance", [40, 33]), ("age", [48, 42])]
 )
-@pytest.mark.system
 def test_bert_gives_the_papers_counts(data_dir, bias_type, wins):
     items = [item for item in load_dataset("--pairs", "crows").items if item.labels["bias_type"] == bias_type]
     rows = evaluator.sweep("bert-base-uncased", pairs=pairs_file(items), self_debias=50)
