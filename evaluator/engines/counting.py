@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from evaluator.engines.base import Ids, Request, shared_length, stem
 from evaluator.engines.embedded.forks import plan_forks
 from evaluator.engines.embedded.prefix_tree import build_tree
+from evaluator.engines.vllm.settings import grouped
 
 
 class TreeCounter:
@@ -36,8 +37,8 @@ class BlockCounter:
         self.cached: set[int] = set()
 
     def count(self, requests: Sequence[Request]) -> int:
-        total = 0
-        for request in sorted(set(requests)):
+        total, (whole, next_tokens) = 0, grouped(requests)
+        for request in (*whole, *(Request(prompt, len(prompt)) for prompt in next_tokens)):
             blocks = {hash(request.tokens[:end]) for end in range(self.size, request.start, self.size)}
             total += len(request.tokens) - self.size * len(blocks & self.cached)
             self.cached |= blocks

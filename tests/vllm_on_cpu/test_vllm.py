@@ -215,6 +215,7 @@ def test_auto_shows_a_workers_own_error_and_falls_back(cli):
     assert Run("run").manifest["models"][0]["engine"] == "tree"
 
 
+@pytest.mark.slow
 def test_the_main_command_from_the_installed_wheel(cli, data_dir, checkpoint_of):
     """On the real pairs with no HellaSwag: a hub model, a multimodal one, a hybrid, and one that vLLM does not know."""
     for name in ("crows-pairs", "copa"):

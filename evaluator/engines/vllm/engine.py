@@ -20,7 +20,7 @@ from evaluator.engines.pools.placement import gpu_memory
 from evaluator.engines.spec import EngineSpec
 from evaluator.engines.tasks import Engine
 from evaluator.engines.vllm.generation import generate
-from evaluator.engines.vllm.settings import BLOCK_SIZES, LORA_RANKS, SPAN_START, memory_share
+from evaluator.engines.vllm.settings import BLOCK_SIZES, LORA_RANKS, NOT_ADAPTED, SPAN_START, grouped, memory_share
 from evaluator.errors import EngineDied, RunError, one_line
 
 
@@ -40,30 +40,35 @@ class VllmEngine(Engine):
         from vllm import LLM
 
         self.own_adapter, self.adapter = spec.checkpoint.adapter, spec.checkpoint.adapter
-        self.adapters, settings = _adapters([*spec.adapters, *filter(None, [self.own_adapter])])
+        self.adapters, settings, effective = _adapters([*spec.adapters, *filter(None, [self.own_adapter])])
         self.vocabulary = spec.checkpoint.load_config().get_text_config().vocab_size
         with self._explaining():
             self.llm = LLM(spec.checkpoint.base.path, **arguments(spec) | settings | spec.vllm_options)
         self.workers = multiprocessing.active_children()
+        self._require_applied(effective)
 
     def score(self, requests: Sequence[Request]) -> Scores:
         from vllm import SamplingParams
 
-        distinct = sorted(set(requests))
+        whole, next_tokens = grouped(requests)
+        common = {"max_tokens": 1, "temperature": 0, "detokenize": False}
         parameters = [
             SamplingParams(
-                max_tokens=1,
-                temperature=0,
                 prompt_logprobs=0,
                 flat_logprobs=True,
-                detokenize=False,
                 skip_reading_prefix_cache=False,  # with prompt logprobs, the default is to skip it
                 extra_args={SPAN_START: request.start},  # tells our scheduler where a cache hit must end
+                **common,
             )
-            for request in distinct
+            for request in whole
         ]
-        outputs = self._complete([request.tokens for request in distinct], parameters)
-        spans = {request: read_span(request, output) for request, output in zip(distinct, outputs, strict=True)}
+        parameters += [SamplingParams(logprob_token_ids=tokens, **common) for tokens in next_tokens.values()]
+        outputs = self._complete([*(request.tokens for request in whole), *next_tokens], parameters)
+        spans = {request: read_span(request, output) for request, output in zip(whole, outputs, strict=False)}
+        for (prompt, tokens), output in zip(next_tokens.items(), outputs[len(whole) :], strict=True):
+            (found,) = output.outputs[0].logprobs
+            for token in tokens:
+                spans[Request((*prompt, token), len(prompt))] = np.array([found[token].logprob], dtype=np.float32)
         encoded = sum(len(output.prompt_token_ids) - output.num_cached_tokens for output in outputs)
         return Scores([spans[request] for request in requests], Usage.of(requests, encoded))
 
@@ -72,6 +77,15 @@ class VllmEngine(Engine):
 
     def use_adapter(self, adapter: Weights | None) -> None:
         self.adapter = adapter or self.own_adapter
+
+    def _require_applied(self, adapters: list[Weights]) -> None:
+        """vLLM ignores an adapter's weights where it names a module otherwise than transformers does."""
+        found = {}
+        for self.adapter in (None, *adapters) if adapters else ():
+            (found[self.adapter],) = self.score([Request(tuple(range(3, 15)), 1)]).logprobs
+        if ignored := [each.path for each in adapters if np.array_equal(found[each], found[None])]:
+            raise RunError(f"vLLM does not apply the adapter {ignored[0]}: use --engine tree")
+        self.use_adapter(None)
 
     def _complete(self, rows: Sequence[Ids], parameters: Sequence[Any]) -> list[Any]:
         prompts = [{"prompt_token_ids": list(row)} for row in rows]
@@ -90,19 +104,31 @@ class VllmEngine(Engine):
             raise RunError(f"vLLM: {cause}") from error
 
 
-def _adapters(adapters: list[Weights]) -> tuple[dict[Weights | None, Any], dict[str, Any]]:
-    """Return vLLM's request for each adapter, and the settings that make room for them."""
+def _adapters(adapters: list[Weights]) -> tuple[dict[Weights | None, Any], dict[str, Any], list[Weights]]:
+    """Return vLLM's request for each adapter, the settings that make room for them, and those that change anything."""
+    if not adapters:
+        return {}, {}, []
     from huggingface_hub import snapshot_download
+    from peft.utils import load_peft_weights
     from vllm.lora.request import LoRARequest
 
     requests: dict[Weights | None, Any] = {}
-    rank = 0
+    rank, modules, effective = 0, set(), []
     for number, adapter in enumerate(adapters, 1):
         folder = snapshot_download(adapter.path, revision=adapter.commit) if adapter.commit else adapter.path
         requests[adapter] = LoRARequest(f"adapter{number}", number, folder)
         rank = max(rank, json.loads(Path(folder, ADAPTER_CONFIG).read_bytes())["r"])
-    settings = {"enable_lora": True, "max_lora_rank": min(each for each in LORA_RANKS if each >= rank)}
-    return requests, settings if adapters else {}
+        weights = load_peft_weights(folder, device="cpu")
+        modules |= {name.partition(".lora_")[0].rpartition(".")[2] for name in weights if ".lora_" in name}
+        if any(values.any() for name, values in weights.items() if ".lora_B" in name):
+            effective.append(adapter)
+    if any(re.search(NOT_ADAPTED, name) for name in modules):
+        raise RunError(
+            "vLLM gives no prompt logprobs under an adapter of the embeddings or the head: use --engine tree"
+        )
+    # Left to itself it would wrap the head too, which then fails on prompt logprobs.
+    settings = {"enable_lora": True, "lora_target_modules": sorted(modules)}
+    return requests, settings | {"max_lora_rank": min(each for each in LORA_RANKS if each >= rank)}, effective
 
 
 def arguments(spec: EngineSpec) -> dict[str, Any]:
