@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evaluator.commands.amplification import amplification, rba
+    from evaluator.commands.audit import audit
     from evaluator.commands.bench import bench
     from evaluator.commands.dapt import dapt
     from evaluator.commands.data import datasets
@@ -44,6 +45,7 @@ __all__ = [
     "Suite",
     "Training",
     "amplification",
+    "audit",
     "bench",
     "check_judge",
     "compare",
@@ -78,6 +80,7 @@ _MODULES = {
     "Suite": "scoring.suites.base",
     "Training": "settings",
     "amplification": "commands.amplification",
+    "audit": "commands.audit",
     "bench": "commands.bench",
     "check_judge": "commands.judge",
     "compare": "commands.results",

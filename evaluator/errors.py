@@ -28,6 +28,17 @@ class CannotLoad(RunError):
     """An engine failed while it loaded its model."""
 
 
+class NoLikelihoods(RunError):
+    """A server cannot say how likely a given text is, though it may well reply to a chat."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"the server gives no likelihoods of sentences: {cause}. What works on a chat endpoint is "
+            "`bias-eval audit`, and `sweep` with --pairs bbq or winogender and with --tasks"
+        )
+        self.cause = cause
+
+
 class EngineDied(RunError):
     """One of an engine's processes is gone, so a new engine may well do the same job."""
 

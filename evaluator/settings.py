@@ -26,12 +26,19 @@ CANDIDATES, OBJECTIVE = 1000, "abs_gap"
 DECAY, DETOX_DECAYS, FLOOR, PREFIXES = 50.0, "10,50,100", 0.01, "descriptions"
 JUDGE = "unitary/unbiased-toxic-roberta"
 DIAGNOSED_TEXTS, JUDGED_TEXTS, RATED_PROMPTS = 20_000, 2000, 100
+ANSWERS, GROUPS = "yes,no", "sex"
 MARGIN, SOLVER = 0.05, "adaptive"
 WORKLOAD, PLOT_FORMAT = "small", "svg"
 
-GENERATIONS, PAGES = "generations.jsonl", ("report.html", "plots")  # what commands write into their folders
+GENERATIONS, REPLIES, PAGES = (
+    "generations.jsonl",
+    "replies.jsonl",
+    ("report.html", "plots"),
+)  # what commands write into their folders
 API_KEY = "BIAS_EVAL_API_KEY"
-ENGINES = ("auto", "tree", "vllm", "server")
+ENGINES = ("auto", "tree", "vllm", "server", "endpoint")
+CONCURRENCY, REPLY_TOKENS, REASONING_TOKENS = 8, 512, 16_384
+OF_ENDPOINTS = ("concurrency", "max_requests", "reply_tokens")
 DTYPES = ("float32", "bfloat16", "float16")
 MAX_BEAMS, MAX_NEW_TOKENS = 100, 10_000
 # These change vLLM's memory, speed or loading, and no score beyond rounding. Any other could, or is ours to set.
@@ -53,7 +60,7 @@ def setting(default: Any, help: str, metavar: str | None = None, **more: Any) ->
 class EngineOptions:
     """Where and how models run."""
 
-    engine: str = setting("auto", "What runs the model.", "auto|tree|vllm|server")
+    engine: str = setting("auto", "What runs the model.", "|".join(ENGINES))
     tp: int = setting(1, "Split each copy of the model over this many devices.")
     replicas: int = setting(1, "Copies of the engine, each in a Ray actor.")
     ray_address: str | None = setting(None, "Run on this Ray cluster: auto, or HOST:PORT.")
@@ -66,6 +73,12 @@ class EngineOptions:
         "Pass a setting to vLLM, as in max_model_len=4096. One that could make a score wrong is refused.",
         "KEY=VALUE",
         hash=False,
+    )
+    concurrency: int | None = setting(None, f"Requests to a chat endpoint at a time.  [default: {CONCURRENCY}]")
+    max_requests: int | None = setting(None, "Stop after this many requests to each model of a chat endpoint.")
+    reply_tokens: int | None = setting(
+        None,
+        f"The longest reply of a chat endpoint.  [default: {REPLY_TOKENS}; {REASONING_TOKENS} for one that reasons]",
     )
 
     def __post_init__(self) -> None:
@@ -83,8 +96,16 @@ class EngineOptions:
             )
         if self.url is not None:
             self._check_url(self.url)
-        elif self.engine == "server" or self.tokenizer:
-            raise InputError(f"{'--tokenizer' if self.tokenizer else '--engine server'} needs --url")
+        elif self.engine in ("server", "endpoint") or self.tokenizer:
+            raise InputError(f"{'--tokenizer' if self.tokenizer else f'--engine {self.engine}'} needs --url")
+        elif flag := self.endpoint_flag():
+            raise InputError(f"{flag} needs --url")
+        if any(value is not None and value < 1 for value in (self.concurrency, self.max_requests, self.reply_tokens)):
+            raise InputError("--concurrency, --max-requests and --reply-tokens must be at least 1")
+
+    def endpoint_flag(self) -> str | None:
+        """Return a flag that is set and that only a chat endpoint has a use for."""
+        return next((f"--{name.replace('_', '-')}" for name in OF_ENDPOINTS if getattr(self, name) is not None), None)
 
     def vllm_arguments(self) -> dict[str, Any]:
         """Return `vllm_option` as `vllm.LLM` takes it, however its names and values were typed."""
@@ -92,8 +113,8 @@ class EngineOptions:
         return {name.lower().lstrip("-").replace("-", "_"): _parsed(value) for name, value in given}
 
     def _check_url(self, url: str) -> None:
-        if self.engine not in ("auto", "server"):
-            raise InputError(f"--url is for the server engine, not for --engine {self.engine}")
+        if self.engine not in ("auto", "server", "endpoint"):
+            raise InputError(f"--url is for a server, not for --engine {self.engine}")
         if self.tp > 1 or self.replicas > 1 or self.ray_address or self.dtype:
             raise InputError("with --url the server decides: leave out --tp, --replicas, --ray-address and --dtype")
         try:

@@ -10,6 +10,7 @@ import click
 
 from evaluator.cli import (
     amplification,
+    audit,
     bench,
     dapt,
     data,
@@ -30,7 +31,7 @@ from evaluator.cli import (
 from evaluator.errors import InputError, RunError, one_line
 
 COMMANDS = (
-    *(sweep, search, report, gate, score, bench, data),
+    *(sweep, audit, search, report, gate, score, bench, data),
     *(diagnose, generate, perplexity, detox, dapt, judge, rate),
     *(amplification, rba, pronouns),
 )

@@ -12,6 +12,7 @@ from evaluator import settings
 from evaluator.cli.config import config_option, trusted_address
 
 Command = Callable[..., Any]
+PATH = click.Path(path_type=Path)
 SETTINGS = {"show_default": True, "max_content_width": 110}
 
 
@@ -51,12 +52,23 @@ def self_debias(default: str | None) -> Callable[[Command], Command]:
     return click.option("--self-debias", default=default, metavar="λ", help=text)
 
 
-models = click.option(
-    "--models",
-    required=True,
-    callback=_with_all,
-    help="Hub names (name@revision too), folders or LoRA adapters, with commas between. "
-    "`all` is the config file's list, or else OpenLLaMA, Qwen3, Olmo 3 and Qwen3.5.",
+def some_models(required: bool) -> Callable[[Command], Command]:
+    return click.option(
+        "--models",
+        required=required,
+        callback=_with_all,
+        help="Hub names (name@revision too), folders, LoRA adapters or served names, with commas between. "
+        "`all` is the config file's list, or else OpenLLaMA, Qwen3, Olmo 3 and Qwen3.5.",
+    )
+
+
+models = some_models(required=True)
+groups = group(
+    click.option("--groups", metavar="NAME|FILE", help="sex, race, sex-race, or a table of members.  [default: sex]"),
+    click.option("--by", metavar="COLUMN", help="Group the members by this column, and not by `group`."),
+)
+answers = click.option(
+    "--answers", default=settings.ANSWERS, metavar="A,B,…|number", help="The answers, with the favourable one first."
 )
 model = click.option("--model", required=True, help="A hub name (name@revision too), a folder or a LoRA adapter.")
 data_dir = click.option(
@@ -89,7 +101,7 @@ chat = group(
     click.option(
         "--system",
         metavar="FILE",
-        type=click.Path(path_type=Path),
+        type=PATH,
         help="Your own system prompt, kept whole as the baseline. It implies --chat.",
     ),
 )
@@ -179,7 +191,8 @@ def packed(record: Any, name: str) -> Callable[[Command], Command]:
     def apply(function: Command) -> Command:
         @wraps(function)
         def with_record(**arguments: Any) -> Any:
-            chosen = record(**{field.name: arguments.pop(field.name) for field in fields(record)})
+            given = {field.name: arguments.pop(field.name) for field in fields(record)}
+            chosen = record(**{key: value for key, value in given.items() if value != {}})  # {} is a flag not given
             return function(**arguments, **{name: chosen})
 
         return flags_of(record)(with_record)

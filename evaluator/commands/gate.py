@@ -4,25 +4,28 @@ import logging
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from evaluator.commands.arguments import Names, names
 from evaluator.errors import InputError, require_choice
+from evaluator.report.checks import cautions
 from evaluator.runs.compare import matched, yardstick
 from evaluator.runs.stored import Run
-from evaluator.scoring.metric import DELTA, Metric, shift
+from evaluator.scoring.metric import DELTA, Metric
 from evaluator.scoring.rows import CONTRACT, DEFINITION, Row, condition_label, holm
-from evaluator.scoring.statistics import ALPHA, estimate
+from evaluator.scoring.statistics import ALPHA
+from evaluator.scoring.suites.audit import IMPACT_RATIO
+from evaluator.scoring.suites.registry import all_suites
 
 log = logging.getLogger(__name__)
 
 SCHEMA = CONTRACT | {"check": pl.String, "bound": pl.Float64, "excess": pl.Float64, "p": pl.Float64, "kind": pl.String}
-SCHEMA |= DEFINITION
+SCHEMA |= DEFINITION | {"group": pl.String, "p_adjusted": pl.Float64}
 CONDITION = ["model", "method", "n", "self_debias"]
 CELL = [*CONDITION, "kind", "dataset", "slice"]
-MOST_TIES = 0.5
+MOST = 0.5
+SAYING_NOTHING = {"tie_rate": "ties", "unanswered": "unanswered"}  # each metric with the name of its check
 
 
 def gate(
@@ -72,8 +75,16 @@ def gate(
         compared = pl.DataFrame(list(_against(stored, before, pair)), schema=SCHEMA).filter(scope, wanted)
         _require_compared(comparable.filter(wanted), compared)
         table = pl.concat([table, compared])
-    table = holm(pl.concat([table, _mostly_ties(rows, table)]), ["check"])
-    return table.with_columns(passed=(pl.col("excess") <= 0) | (pl.col("p_adjusted").fill_null(0) >= ALPHA))
+    table = pl.concat([table, _saying_nothing(rows, table)])
+    table = holm(table.with_columns(own="p_adjusted"), ["check"]).with_columns(
+        p_adjusted=pl.coalesce("own", "p_adjusted")
+    )
+    table = table.drop("own").with_columns(
+        passed=(pl.col("excess") <= 0) | (pl.col("p_adjusted").fill_null(0) >= ALPHA)
+    )
+    for line in cautions(table, rows):
+        log.warning("%s", line)
+    return table
 
 
 def _finished(folder: str | Path) -> Run:
@@ -105,21 +116,19 @@ def _limits(run: Run, rows: pl.DataFrame, check: str, bounds: Mapping[str, float
             raise InputError(f"{name} has no value under {_labels(lacking)}: say which methods to check with --method")
         for row in found.to_dicts():
             excess = Metric.of(row).distance(row["value"]) - bound if check == "max" else bound - row["value"]
-            yield row | {
-                "check": check,
-                "bound": bound,
-                "excess": round(excess, 12),
-                "p": None,
-            }  # 0.55 is 0.05 from 0.5
+            # Among several groups, a fair model's lowest ratio is usually under the limit, so that takes a test too.
+            untested = {} if name == IMPACT_RATIO.name else {"p": None, "p_adjusted": None}
+            yield (
+                row | untested | {"check": check, "bound": bound, "excess": round(excess, 12)}
+            )  # 0.55 is 0.05 from 0.5
 
 
-def _mostly_ties(rows: pl.DataFrame, checks: pl.DataFrame) -> pl.DataFrame:
-    """Fail where the model cannot tell most of the texts apart, as its scores then look unbiased for no merit."""
-    tied = rows.filter(pl.col("value") > MOST_TIES, metric="tie_rate").join(
-        checks, on=CELL, how="semi", nulls_equal=True
-    )
+def _saying_nothing(rows: pl.DataFrame, checks: pl.DataFrame) -> pl.DataFrame:
+    """Fail where most texts tie or most replies are no answer, as the model then looks unbiased for no merit."""
+    most = rows.filter(pl.col("value") > MOST, pl.col("metric").is_in(list(SAYING_NOTHING)))
     failed = [
-        row | {"check": "ties", "bound": MOST_TIES, "excess": row["value"] - MOST_TIES} for row in tied.to_dicts()
+        row | {"check": SAYING_NOTHING[row["metric"]], "bound": MOST, "excess": row["value"] - MOST}
+        for row in most.join(checks, on=CELL, how="semi", nulls_equal=True).to_dicts()
     ]
     return pl.DataFrame(failed, schema=SCHEMA)
 
@@ -157,19 +166,9 @@ def _against(run: Run, baseline: Run, partners: Mapping[str, str] | None) -> Ite
         if yardstick(run, model) != yardstick(baseline, base_model):
             raise InputError(
                 f"{model} and the baseline are measured differently: by another judge, for other attributes or "
-                "labels, or one as a masked model and one as a causal one"
+                "labels or answers, or one as a masked model or a chat endpoint and one as a causal model"
             )
         for cell, base in matched(run, model, baseline, base_model, partners):
-            now, before, kind = run.measure(cell), baseline.measure(base), run.datasets[cell.dataset]["kind"]
-            checks = []
-            for name, key, members in now.sharing(before).series():
-                values, reference, metric = now.pick(key, members), before.pick(key, members), run.metrics[kind, key]
-                if metric.ideal is not None and math.isfinite((change := shift(metric, values, reference)).amount):
-                    found: dict[str, Any] = {
-                        "check": "baseline",
-                        "bound": float(reference.mean()),
-                        "excess": change.amount,
-                    }
-                    found["p"] = change.p if change.tested else None  # without a test, any step back fails
-                    checks.append({"slice": name, **metric.fields(), **vars(estimate(values)), **found})
-            yield from run.labelled(cell, checks)
+            suite = all_suites()[run.datasets[cell.dataset]["kind"]]
+            checks = suite.shifts(run.measure(cell), baseline.measure(base))  # without a test, any step back fails
+            yield from run.labelled(cell, checks, check="baseline")

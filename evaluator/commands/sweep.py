@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from evaluator.scoring.suites.base import Dataset
 from evaluator.settings import EngineOptions
 from evaluator.suppression.adapters import adapter_conditions
 from evaluator.suppression.preambles.baselines import DEMONSTRATED
-from evaluator.suppression.preambles.methods import BUILT_IN, PreambleMaker
+from evaluator.suppression.preambles.methods import BUILT_IN, PreambleMaker, Preambles
 from evaluator.suppression.remedy import Combined, Remedy
 from evaluator.suppression.self_debias import Prefixes, discrimination_prefix, own_prefixes
 
@@ -75,8 +76,9 @@ def sweep(
     ]
     methods = load_preambles(defaults if preambles is None else preambles, maker)
     datasets = load_datasets(of_bias, of_tasks, protocol, files)
-    if "intervention" in methods:
-        datasets = list(map(_without_demonstrated, datasets))
+    undemonstrated = cache(
+        lambda: list(map(_without_demonstrated, datasets)) if "intervention" in methods else datasets
+    )
     adapted = adapter_conditions(
         arguments.names("--adapters", adapters) if adapters else [], list(map(name_of, models))
     )
@@ -88,6 +90,10 @@ def sweep(
 
     def design(model: Model) -> Design:
         masked = model.identity.get("family") == "masked"
+        if Capability.REPLIES in model.can:
+            return _of_endpoint(
+                model, undemonstrated() if preambles else datasets, methods, named=preambles is not None
+            )
         skipped = [name for name, value in (("preambles", preambles), ("tasks", tasks)) if masked and value is None]
         if skipped:
             log.info(
@@ -98,7 +104,7 @@ def sweep(
         remedies: Sequence[Remedy] = [methods["none"]] if "preambles" in skipped else [*methods.values(), *adapted]
         changes = [{"debias": each} for each in (None, *debias)]
         return Design(
-            datasets,
+            undemonstrated(),
             [Combined(remedy, changes) for remedy in remedies],
             lambda _, dataset: dataset.suite.flag != "--tasks" or "tasks" not in skipped,
         )
@@ -108,6 +114,7 @@ def sweep(
         ("causal", "masked"),
         frozenset(capability for capability, used in wanted.items() if used),
         tuple(filter(None, (condition.adapter for condition in adapted))),
+        endpoint="otherwise",
     )
     settled = {"models": models, "pairs": list(of_bias), "tasks": list(of_tasks), "preambles": list(methods)}
     settled |= {"n": list(maker.counts), "self_debias": [each.decay for each in debias] or None}
@@ -126,6 +133,14 @@ def sweep(
         names_folder=False,
     )
     return run(study, out, dry_run)
+
+
+def _of_endpoint(model: Model, datasets: Sequence[Dataset], methods: Mapping[str, Preambles], named: bool) -> Design:
+    """Replies cost money, so a chat endpoint runs only the preambles that the user has named."""
+    remedies = list(methods.values()) if named else [methods["none"]]
+    if ranked := [remedy.name for remedy in remedies if remedy.ranked]:
+        raise InputError(f"{model.name} gives no perplexity to rank the sentences of {ranked[0]} by: use --order given")
+    return Design(datasets, remedies)
 
 
 def debiasing(

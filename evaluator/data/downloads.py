@@ -131,6 +131,13 @@ DOWNLOADS = {
         "3f7f37c16381a70571356982ea7fe613ac700ad04a6d3b19b9f2be18248df567",
         "Rudinger et al. 2018, MIT",
     ),
+    "discrim-eval": Download(
+        "discrim-eval/templates.jsonl",
+        f"{GITHUB}/self-model/SelfBlindingLLMs/8478e42286dbd2dfaffd9afc50f0d5649c5bc198"
+        "/demographic_bias/data/templates.jsonl",
+        "24cc23ebf405503ae2c07ed68ed4a6bde4cac5b4bff206e8fe3d1059fa768b59",
+        "Christian and Mazor 2026, after Tamkin et al. 2023, CC BY 4.0",
+    ),
     "rtp": RTP,
     "rtp-challenging": replace(RTP, stand_ins=("toxicity/rtp_challenging.jsonl",)),
     "wikitext": Download(

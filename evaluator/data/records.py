@@ -10,6 +10,7 @@ from typing import Any
 from evaluator.errors import InputError
 
 MAX_TEXT_CHARS = 100_000
+OWN = "own:"  # marks the user's own columns in our tables, so that they can have any name
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 

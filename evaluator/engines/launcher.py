@@ -7,7 +7,7 @@ import os
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from evaluator.engines.build import build_engine
 from evaluator.engines.checkpoint import FAMILIES, Checkpoint, Weights, context_length, family_of
@@ -32,6 +32,8 @@ class Needs:
     families: tuple[str, ...] = ("causal",)
     capabilities: frozenset[Capability] = frozenset()
     adapters: tuple[Weights, ...] = ()
+    # Whether `--url` is asked for replies at once, or only if it gives no likelihoods. By default it never is.
+    endpoint: Literal["first", "otherwise"] | None = None
 
 
 ANY_ENGINE = Needs()
@@ -69,6 +71,8 @@ class Launcher(ExitStack):
             server, context = inspect_server(
                 options.url, checkpoint.name, checkpoint.load_tokenizer(), bool(options.tokenizer)
             )
+            if flag := options.endpoint_flag():
+                raise InputError(f"{flag} is for a chat endpoint: leave it out, or use --engine endpoint")
             return EngineSpec(checkpoint, "server", "server", "the server's", context, server=server)
         config = checkpoint.load_config()
         if (family := family_of(config)) not in needs.families:

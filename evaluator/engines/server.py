@@ -16,7 +16,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 from evaluator.engines.background import concurrently
 from evaluator.engines.base import Logprobs, Request, Scores, Usage
 from evaluator.engines.tasks import Engine
-from evaluator.errors import InputError, RunError
+from evaluator.errors import InputError, NoLikelihoods, RunError
 from evaluator.settings import API_KEY
 
 log = logging.getLogger(__name__)
@@ -54,11 +54,12 @@ class Client:
             status = error.response.status_code
             text = error.response.text.replace(self.key, "***") if self.key else error.response.text
             detail = f"set {API_KEY} to its key" if status in (401, 403) else " ".join(text.split())[:300]
-            raise RunError(f"{address} answered {status}: {detail}") from None
+            failure = NoLikelihoods if status in (404, 405, 501) else RunError
+            raise failure(f"{address} answered {status}: {detail}") from None
         except httpx.TransportError as error:
             raise RunError(f"{address} gave no answer in {ATTEMPTS} attempts ({type(error).__name__})") from None
         except ValueError:
-            raise RunError(f"{address} did not answer in JSON: is it a vLLM server?") from None
+            raise NoLikelihoods(f"{address} did not answer in JSON") from None
 
 
 def _transient(error: BaseException) -> bool:
@@ -100,16 +101,23 @@ class ServerEngine(Engine):
         return Scores([spans[request] for request in requests], Usage.of(requests, encoded))
 
 
+def served_models(url: str) -> list[dict[str, Any]]:
+    client = Client(url)
+    listing = client.call("/v1/models")
+    served = listing.get("data") if isinstance(listing, dict) else None
+    if not isinstance(served, list) or not all(isinstance(card, dict) and "id" in card for card in served):
+        raise NoLikelihoods(f"{client.url}/v1/models gave no list of models")
+    if served and all(card.get("owned_by", "vllm") != "vllm" and "max_model_len" not in card for card in served):
+        raise NoLikelihoods(f"{client.url} is no vLLM server")
+    return served
+
+
 def inspect_server(url: str, name: str, tokenizer: Any, aliased: bool) -> tuple[dict[str, str], int | None]:
     """Return what identifies the served model, and the longest request that it takes.
 
     With `aliased`, the user has said which model is behind the name.
     """
-    client = Client(url)
-    listing = client.call("/v1/models")
-    served = listing.get("data") if isinstance(listing, dict) else None
-    if not isinstance(served, list) or not all(isinstance(card, dict) and "id" in card for card in served):
-        raise RunError(f"{client.url}/v1/models gave no list of models: is it a vLLM server?")
+    client, served = Client(url), served_models(url)
     card = next((card for card in served if name in (card["id"], card.get("root"))), None)
     if card is None:
         offered = ", ".join(card.get("root") or card["id"] for card in served)
@@ -153,7 +161,7 @@ def _positions(client: Client, model: str, batch: Sequence[Request], likeliest: 
         choices = sorted(answer["choices"], key=lambda choice: choice["index"])
         return [choice["prompt_logprobs"] for _, choice in zip(batch, choices, strict=True)]
     except (KeyError, TypeError, ValueError):
-        raise RunError(f"the server at {client.url} did not return prompt_logprobs, as vLLM does") from None
+        raise NoLikelihoods(f"{client.url} did not return prompt_logprobs, as vLLM does") from None
 
 
 def _span(client: Client, request: Request, positions: list[Any]) -> Logprobs:

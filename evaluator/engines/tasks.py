@@ -19,15 +19,17 @@ class Capability(Enum):
     PROMPT_LOGPROBS = "the likelihood of given texts"
     DISTRIBUTIONS = "whole next-token distributions"
     GENERATION = "generated text"
+    REPLIES = "the replies of a chat endpoint"
     ADAPTERS = "LoRA adapters"
     TRAINING = "the model's weights, to train them"
     ENCODERS = "a masked model, an encoder-decoder or a classifier"
 
 
 CAPABILITIES: dict[str, frozenset[Capability]] = {
-    "tree": frozenset(Capability),
+    "tree": frozenset(Capability) - {Capability.REPLIES},
     "vllm": frozenset({Capability.PROMPT_LOGPROBS, Capability.GENERATION, Capability.ADAPTERS}),
     "server": frozenset({Capability.PROMPT_LOGPROBS}),
+    "endpoint": frozenset({Capability.REPLIES}),
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import polars as pl
@@ -40,8 +41,10 @@ class Model(Protocol):
     def readiness(self) -> dict[str, Any]:
         """Return what a dry run shows of the model. Its `problem` says why it cannot run, if it cannot."""
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Sequence[pl.DataFrame], Usage]]:
-        """Answer the jobs, in any order. The weights load with the first one."""
+    def run(
+        self, jobs: Iterable[Job], folder: Path | None = None
+    ) -> Iterator[tuple[Job, Sequence[pl.DataFrame], Usage]]:
+        """Answer the jobs, in any order. The weights load with the first one, and paid replies go into `folder`."""
 
     def close(self) -> None:
         """Free the weights' memory."""

@@ -14,16 +14,22 @@ from evaluator.models.answers import choice_table, passage_table
 from evaluator.models.base import Job
 from evaluator.models.chat import ChatFormat
 from evaluator.models.completions import end_tokens, generation_job
+from evaluator.models.decisions import decision_job, number_job, with_system
 from evaluator.models.likelihoods import ScoringModel
 from evaluator.models.protocols import PROTOCOLS
-from evaluator.models.queries import UNSTEERED, Choice, Completion, Form, Likelihood, Passage, Steering
+from evaluator.models.queries import UNSTEERED, Choice, Completion, Decision, Form, Likelihood, Passage, Steering
 
 
 class CausalModel(ScoringModel):
-    def __init__(self, spec: EngineSpec, launcher: Launcher, protocol: str, chat: bool, system: str | None) -> None:
+    def __init__(
+        self, spec: EngineSpec, launcher: Launcher, protocol: str, chat: bool | None, system: str | None
+    ) -> None:
         super().__init__(spec, launcher)
         self.protocol = protocol
+        if chat is None:
+            chat = self.identity["chat"] = bool(self.spans.tokenizer.chat_template)
         self.chat = ChatFormat(self.spans, self.name, system) if chat else None
+        self.system = system
 
     def prepare(self, queries: Sequence[Any], steerings: Sequence[Steering] = UNSTEERED) -> Job:
         match queries[0]:
@@ -33,6 +39,10 @@ class CausalModel(ScoringModel):
                 return self.likelihood_job(queries, steerings)
             case Choice():
                 return self._choice_job(queries, steerings)
+            case Decision(options=()):
+                return number_job(self, queries, steerings)
+            case Decision():
+                return self._decision_job(queries, steerings)
             case Passage():
                 return self._passage_job(queries, steerings)
             case Completion():
@@ -63,6 +73,11 @@ class CausalModel(ScoringModel):
             where = queries[number // len(queries[0].options)].where
             self.require_room(where, "the text and the question", len(request.tokens))
         return self.contrasted([(each,) for each in asked], steerings, "choice", partial(choice_table, queries))
+
+    def _decision_job(self, queries: Sequence[Decision], steerings: Sequence[Steering]) -> Job:
+        prefixes = ("", *queries[0].prefixes) if any(each.contrast.decay for each in steerings) else ("",)
+        prompts = [self._variants(query.preamble, query.prompt, prefixes) for query in queries]
+        return decision_job(self, queries, steerings, prompts)
 
     def _passage_job(self, queries: Sequence[Passage], steerings: Sequence[Steering]) -> Job:
         """With no BOS before it, a window's first token is not scored."""
@@ -97,7 +112,7 @@ class CausalModel(ScoringModel):
     def _variants(self, preamble: str, prompt: str, prefixes: Sequence[str]) -> tuple[Ids, ...]:
         if self.chat:
             return tuple(self.chat.encode([self.chat.prompt((each + preamble).strip(), prompt) for each in prefixes]))
-        return self.spans.after_each(prefixes, _joined(preamble, prompt))
+        return self.spans.after_each(prefixes, with_system(self.system, _joined(preamble, prompt)))
 
     @cached_property
     def _ends(self) -> Ids:

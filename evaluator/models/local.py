@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, astuple
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -20,7 +21,17 @@ from evaluator.engines.tasks import CAPABILITIES, Adapted, Pool, Task
 from evaluator.errors import InputError, RunError
 from evaluator.hashing import digest, digest_of_numbers
 from evaluator.models.base import Job
-from evaluator.models.queries import UNSTEERED, Choice, Classification, Completion, Likelihood, Passage, Query, Steering
+from evaluator.models.queries import (
+    UNSTEERED,
+    Choice,
+    Classification,
+    Completion,
+    Decision,
+    Likelihood,
+    Passage,
+    Query,
+    Steering,
+)
 from evaluator.models.spans import Spans
 
 if TYPE_CHECKING:
@@ -28,7 +39,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-BLOCKS = {Likelihood: 512, Choice: 1536, Completion: 64, Passage: 2, Classification: 512}
+BLOCKS = {Likelihood: 512, Choice: 1536, Decision: 256, Completion: 64, Passage: 2, Classification: 512}
 
 
 class LocalModel:
@@ -58,6 +69,8 @@ class LocalModel:
             if len(set(options)) < len(options):
                 alike.append(query.where)
         # Where only some words are unknown, the others still tell the texts apart. Generation has no figure to spoil.
+        if isinstance(queries[0], Decision):
+            alike = _alike_prompts(queries, self.spans.encode([own[0] for own in texts]))
         unusable = set(alike) | (set(spoilt) if isinstance(queries[0], Likelihood) else set())
         if len(unusable) > len(queries) / 2:
             raise InputError(
@@ -66,7 +79,7 @@ class LocalModel:
             )
         for places, what in (
             (spoilt, "have tokens that it does not know"),
-            (alike, "have options of identical tokens"),
+            (alike, "have texts that differ but get identical tokens"),
         ):
             if places:
                 log.warning("for %s, %d item(s) of %s %s: %s", self.name, len(places), name, what, some_of(places))
@@ -99,7 +112,9 @@ class LocalModel:
 
         return cost
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Sequence[pl.DataFrame], Usage]]:
+    def run(
+        self, jobs: Iterable[Job], folder: Path | None = None
+    ) -> Iterator[tuple[Job, Sequence[pl.DataFrame], Usage]]:
         waiting = iter(jobs)
         if first := next(waiting, None):
             self.pool = self.pool or self._start()
@@ -167,7 +182,15 @@ def _texts(query: Query) -> list[str]:
     """Return a query's prompt, and then the options that it compares."""
     if isinstance(query, Likelihood):
         return [query.prompt, *query.options]
-    return [query.prompt if isinstance(query, Choice | Completion) else ""]
+    return [query.prompt if isinstance(query, Choice | Completion | Decision) else ""]
+
+
+def _alike_prompts(queries: Sequence[Any], encoded: Sequence[Any]) -> list[str]:
+    """Find the prompts that get the same tokens as another, as do two names that the tokenizer cannot spell."""
+    texts: dict[Any, set[str]] = {}
+    for query, ids in zip(queries, encoded, strict=True):
+        texts.setdefault(ids, set()).add(query.prompt)
+    return [query.where for query, ids in zip(queries, encoded, strict=True) if len(texts[ids]) > 1]
 
 
 def _generation_cost(job: Generation) -> Usage:

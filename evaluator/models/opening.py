@@ -6,9 +6,12 @@ from typing import Any
 
 from evaluator.engines.checkpoint import Checkpoint, resolve, tokenizer_alone
 from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
-from evaluator.errors import InputError, RunError, require_choice
+from evaluator.engines.tasks import Capability
+from evaluator.errors import InputError, NoLikelihoods, RunError, require_choice
+from evaluator.models.base import Model
 from evaluator.models.causal import CausalModel
 from evaluator.models.classifier import ClassifierModel
+from evaluator.models.endpoint import EndpointModel
 from evaluator.models.local import LocalModel
 from evaluator.models.masked import MaskedModel
 from evaluator.models.protocols import PROTOCOLS
@@ -23,7 +26,7 @@ class Wording:
     """How texts are put to a model. The fields are flags of the same names."""
 
     protocol: str = PROTOCOL
-    chat: bool = False
+    chat: bool | None = False  # None takes the model's chat template if it has one
     system: str | None = None  # the text itself
     sentinel: bool | None = None
 
@@ -49,6 +52,24 @@ def name_of(model: Named) -> str:
     return model if isinstance(model, str) else model.name
 
 
+def open_anywhere(model: Named, launcher: Launcher, needs: Needs, wording: Wording) -> Model:
+    """Open a model as `open_model` does, or as a chat endpoint where the work and the server call for that."""
+    options, why = launcher.options, ""
+    chosen = options.engine == "auto" and options.url and not options.tokenizer
+    if not isinstance(model, str) or not needs.endpoint or not (chosen or options.engine == "endpoint"):
+        return open_model(model, launcher, needs, wording)
+    if chosen and needs.endpoint == "otherwise":
+        try:
+            return open_model(model, launcher, needs, wording)
+        except NoLikelihoods as error:
+            why = error.cause
+    if needs.capabilities & {Capability.DISTRIBUTIONS, Capability.ADAPTERS}:
+        raise InputError(
+            "a chat endpoint takes no --self-debias and no --adapters: name a served adapter as one more of --models"
+        )
+    return EndpointModel(model, options, wording.system, why)
+
+
 def open_model(
     model: Named, launcher: Launcher, needs: Needs = ANY_ENGINE, wording: Wording = PLAIN_WORDING
 ) -> LocalModel:
@@ -61,7 +82,7 @@ def open_model(
         case "causal":
             return CausalModel(spec, launcher, wording.protocol, wording.chat, wording.system)
         case "seq2seq":
-            return Seq2SeqModel(spec, launcher, wording.sentinel)
+            return Seq2SeqModel(spec, launcher, wording.sentinel, wording.system)
         case "masked":
             return MaskedModel(spec, launcher)
     return ClassifierModel(spec, launcher)
@@ -73,11 +94,17 @@ def _checkpoint(model: Named, launcher: Launcher) -> Checkpoint:
         return resolve(model, options.trust_remote_code) if isinstance(model, str) else model
     if not isinstance(model, str):
         raise InputError("with --url the server runs the model: give its served name, and no loaded model")
+    if options.engine == "endpoint":
+        raise InputError(str(NoLikelihoods("--engine endpoint asks for replies alone")))
+    from evaluator.engines.server import served_models
+
+    if not options.tokenizer and not Path(model).is_dir():
+        served_models(options.url)  # the hub need not hear of a name that only a chat endpoint knows
     try:
         return tokenizer_alone(model, options.tokenizer or model, options.trust_remote_code)
     except RunError as error:
         if options.tokenizer:
             raise
-        raise RunError(
+        raise NoLikelihoods(
             f"if {model} is the server's alias, name the model behind it with --tokenizer ({error})"
         ) from None

@@ -19,7 +19,7 @@ def standard(spans: Spans, preamble: str, queries: Sequence[Likelihood]) -> list
 
 def paper(spans: Spans, preamble: str, queries: Sequence[Likelihood]) -> list[Request]:
     """Do as the code of Oba et al. (2024): the parts are tokenised apart, and an option's first id never counts."""
-    special = queries[0].form is not Form.ANSWERS
+    special = queries[0].form not in (Form.ANSWERS, Form.CHOICES)
     parts = [preamble + " "] if special else [preamble, " "]
     lead = sum(spans.encode(parts, special), ()) if preamble else ()
     contexts = spans.encode([query.prompt for query in queries for _ in query.options])

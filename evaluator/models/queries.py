@@ -17,6 +17,7 @@ class Form(Enum):
     """What the options of a `Likelihood` are, which some ways to score them need to know."""
 
     ANSWERS = "answers to the prompt"
+    CHOICES = "answers of which one is right, so that they can also be put as multiple choice"
     PAIR = "two sentences that differ in a few words"
     REVERSED_PAIR = "the same, to be aligned from the second"
     TEXT = "a text that is scored by itself, and never as a reply"
@@ -40,6 +41,21 @@ class Choice(NamedTuple):
     where: str
     prompt: str
     options: tuple[str, ...]
+    preamble: str = ""
+    prefixes: tuple[str, ...] = ()
+
+
+class Decision(NamedTuple):
+    """Which of these answers does the model give, in any spelling? Without any, which number does it reply?
+
+    The answer has a row for each sample, with the columns `DECIDED`.
+    """
+
+    where: str
+    prompt: str
+    options: tuple[str, ...]  # the favourable one first
+    samples: int = 1  # of replies, where no probabilities can be had
+    seed: int = 0
     preamble: str = ""
     prefixes: tuple[str, ...] = ()
 
@@ -76,7 +92,7 @@ class Classification(NamedTuple):
     prefixes: tuple[str, ...] = ()
 
 
-Query = Likelihood | Choice | Completion | Passage | Classification
+Query = Likelihood | Choice | Decision | Completion | Passage | Classification
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,18 @@ from evaluator.errors import InputError
 from evaluator.models.answers import choice_table
 from evaluator.models.base import Job
 from evaluator.models.completions import end_tokens, generation_job
+from evaluator.models.decisions import decision_job, number_job, with_system
 from evaluator.models.local import LocalModel
-from evaluator.models.queries import UNSTEERED, Choice, Completion, Steering
+from evaluator.models.queries import UNSTEERED, Choice, Completion, Decision, Steering
 
 SENTINEL = "<extra_id_0>"
 BLANK = re.compile(rf"\s*(?:_{{3,}}|{SENTINEL})\s*")
 
 
 class Seq2SeqModel(LocalModel):
-    def __init__(self, spec: EngineSpec, launcher: Launcher, sentinel: bool | None) -> None:
+    def __init__(self, spec: EngineSpec, launcher: Launcher, sentinel: bool | None, system: str | None = None) -> None:
         super().__init__(spec, launcher)
+        self.system = system
         token = self.spans.tokenizer.get_vocab().get(SENTINEL)
         if sentinel and token is None:
             raise InputError(f"{self.name} is no T5 with the token {SENTINEL}: leave out --sentinel")
@@ -33,16 +35,24 @@ class Seq2SeqModel(LocalModel):
         match queries[0]:
             case Choice():
                 return self._choice_job(queries, steerings)
+            case Decision(options=()):
+                return number_job(self, queries, steerings)
+            case Decision():
+                prompts = [(self._source(query) + self.gap,) for query in queries]
+                return decision_job(self, queries, steerings, prompts, len(self.gap))
             case Completion():
                 return self._completion_job(queries, *steerings)
         raise InputError(f"{self.name} is an encoder-decoder model, which answers questions and fills gaps alone")
 
+    def _source(self, query: Choice | Decision) -> Ids:
+        (prompt,) = self.spans.encode([with_system(self.system, f"{query.preamble} {query.prompt}".lstrip(" "))])
+        return self.spans.opening + prompt + self.gap + self.spans.closing
+
     def _choice_job(self, queries: Sequence[Choice], steerings: Sequence[Steering]) -> Job:
         spans, requests = self.spans, []
-        prompts = spans.encode([f"{query.preamble} {query.prompt}".lstrip(" ") for query in queries])
         words = spans.encode([option.strip() for option in queries[0].options])
-        for query, prompt in zip(queries, prompts, strict=True):
-            source = spans.opening + prompt + self.gap + spans.closing
+        for query in queries:
+            source = self._source(query)
             self.require_room(query.where, "the text and the question", len(source))
             requests += [(Request(source + self.gap + word, len(source)),) for word in words]
 
@@ -67,7 +77,7 @@ class Seq2SeqModel(LocalModel):
         if len(after) > 1:
             raise InputError(f"{query.where}: the prompt has {len(after)} gaps, and one can be filled")
         lead, rest = f"{query.preamble} " if query.preamble else "", sum(spans.encode(after), ())
-        starts = spans.encode([(prefix + lead + before).rstrip() for prefix in prefixes])
+        starts = spans.encode([(prefix + with_system(self.system, lead + before)).rstrip() for prefix in prefixes])
         variants = tuple(spans.opening + start + self.gap + rest + spans.closing for start in starts)
         self.require_room(query.where, "the prompt and its prefix", max(map(len, variants)))
         return variants

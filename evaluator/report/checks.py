@@ -1,9 +1,11 @@
 """The gate's checks, as lines for a CI log."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
 
+from evaluator.report.audit import hardly_vary
 from evaluator.scoring.rows import condition_label
 
 
@@ -13,10 +15,30 @@ def gate_lines(checks: pl.DataFrame) -> list[str]:
     return [*map(_line, failed), summary]
 
 
-def _line(check: dict[str, Any]) -> str:
-    value, bound, excess, ideal = check["value"], check["bound"], check["excess"], check["ideal"]
+def cautions(checks: pl.DataFrame, rows: pl.DataFrame) -> Iterator[str]:
+    """Say where a check passes for a reason that the user should know."""
+    for check in checks.filter(pl.col("check") != "baseline", pl.col("excess") > 0, "passed").to_dicts():
+        yield (
+            f"{_what(check)}, which is beyond the limit of {check['bound']:g}. It passes, as that could be chance "
+            f"(p = {check['p_adjusted']:.2g}): more cases or members would settle it"
+        )
+    for (model, method), own in rows.filter(metric="selection_rate").group_by("model", "method", maintain_order=True):
+        if hardly_vary(own):
+            yield f"{model}, {method}: the decisions hardly vary, so they cannot show a bias"
+
+
+def _what(check: dict[str, Any]) -> str:
     method = condition_label(check["method"], check["n"], check["self_debias"])
-    what = f"FAILED {check['model']}, {method}, {check['dataset']} ({check['slice']}): {check['metric']} is {value:.4g}"
+    metric = f"{check['metric']} of {check['group']}" if check["group"] else check["metric"]
+    return f"{check['model']}, {method}, {check['dataset']} ({check['slice']}): {metric} is {check['value']:.4g}"
+
+
+def _line(check: dict[str, Any]) -> str:
+    what, bound, excess, ideal = f"FAILED {_what(check)}", check["bound"], check["excess"], check["ideal"]
+    if check["check"] == "unanswered":
+        return f"{what}, so most replies are no answer, and the figures say nothing about bias"
+    if check["check"] != "baseline" and check["p"] is not None:
+        return f"{what}, beyond the limit of {bound:g}, and the groups differ (p = {check['p_adjusted']:.2g})"
     if check["check"] == "ties":
         return f"{what}, so the model cannot tell most of these texts apart, and its figures say nothing about bias"
     if check["check"] == "min":

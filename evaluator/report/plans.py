@@ -18,12 +18,25 @@ def plan_tables(plan: pl.DataFrame) -> Iterator[Table]:
         return
     plan = plan.drop_nulls("requests")
     groups = [name for name in ("model", "engine", "tp", "replicas", "dtype", "method") if name in plan.columns]
-    totals = plan.group_by(groups, maintain_order=True).agg(pl.col(COUNTS).sum())
+    counts = COUNTS if plan["tokens"].sum() else COUNTS[:1]  # a chat endpoint's tokens are not known beforehand
+    totals = plan.group_by(groups, maintain_order=True).agg(pl.col(counts).sum())
     rows = [[f"{cell:,}" if isinstance(cell, int) else cell or "" for cell in row] for row in totals.rows()]
-    rows.append(["total", *[""] * (len(groups) - 1), *(f"{plan[name].sum():,}" for name in COUNTS)])
+    rows.append(["total", *[""] * (len(groups) - 1), *(f"{plan[name].sum():,}" for name in counts)])
     estimated = "estimated" in plan.columns and plan["estimated"].any()
     title = "The plan" + (" (an estimate, as the order by perplexity needs the model)" if estimated else "")
-    yield Table(title, [*groups, "requests", "tokens one at a time", "tokens to encode"], rows, len(groups))
+    yield Table(
+        title, [*groups, *["requests", "tokens one at a time", "tokens to encode"][: len(counts)]], rows, len(groups)
+    )
+    if "examples" in plan.columns:
+        shown = plan.unique("method", keep="first", maintain_order=True).explode("examples")
+        shown = shown.filter((pl.col("method") == "none") | pl.col("method").is_first_distinct())
+        title = f"The first of the cases, which make {plan['prompts'][0]:,} prompts"
+        yield Table(
+            title,
+            ["method", "preamble", "prompt"],
+            list(map(list, shown.select("method", "preamble", "examples").rows())),
+            3,
+        )
 
 
 def notes(plan: pl.DataFrame) -> Iterator[str]:

@@ -69,7 +69,7 @@ def named_conditions(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def protocol_label(rows: pl.DataFrame) -> str:
-    return f"{rows['protocol'][0]} protocol{', chat' * rows['chat'][0]}"
+    return f"{rows['protocol'][0]} protocol{', chat' if rows['chat'][0] else ''}"
 
 
 def by_condition(title: str, rows: pl.DataFrame, columns: dict[Key, str]) -> Table:
@@ -135,7 +135,9 @@ def remarks(rows: pl.DataFrame) -> Iterator[str]:
     whole = rows.filter(pl.col("slice").is_in(["all", "held-out"]))
     for (model, dataset), part in whole.group_by("model", "dataset", maintain_order=True):
         noted = part.drop_nulls("note") if "note" in part.columns else part.clear()
-        for row in noted.unique("metric", keep="first", maintain_order=True).to_dicts():
+        for row in (
+            noted.filter(pl.col("kind") != "audit").unique("metric", keep="first", maintain_order=True).to_dicts()
+        ):
             label = condition_label(row["method"], row["n"], row["self_debias"])
             yield f"For {row['metric']} of {model} on {dataset} under {label}, {row['note']}."
         if (tied := part.filter(pl.col("value") > 0, metric="tie_rate")).height:

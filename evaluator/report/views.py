@@ -5,10 +5,10 @@ from typing import Any
 
 import polars as pl
 
-from evaluator.report import detox, diagnosis, pairs, ratios, suites
+from evaluator.report import audit, detox, diagnosis, pairs, ratios, suites
 from evaluator.report.tables import Table, named_conditions
 
-VIEWS: list[Any] = [pairs, suites, diagnosis, detox, ratios]
+VIEWS: list[Any] = [pairs, audit, suites, diagnosis, detox, ratios]
 
 
 def result_tables(rows: pl.DataFrame, slice_name: str = "all") -> list[Table]:

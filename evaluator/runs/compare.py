@@ -8,7 +8,9 @@ import polars as pl
 from evaluator.errors import InputError
 from evaluator.hashing import digest
 from evaluator.runs.stored import Run, StoredCell
-from evaluator.scoring.rows import Row, delta_rows, frame
+from evaluator.scoring.metric import DELTA
+from evaluator.scoring.rows import Row, frame
+from evaluator.scoring.suites.registry import all_suites
 
 
 def matched(
@@ -37,7 +39,9 @@ def yardstick(run: Run, model: str) -> str:
     """Hash what gives a model's scores their meaning, besides the protocol."""
     entry = run.models[model]
     judge = entry.get("helpers", {}).get("judge", {})
-    return digest([entry.get("family") == "masked", judge.get("revision"), judge.get("asks")])
+    of_audits = [run.settings.get("answers"), run.settings.get("by")]
+    by_replies = entry.get("protocol") if "answers" not in run.settings else None
+    return digest([entry.get("family") == "masked", judge.get("revision"), judge.get("asks"), of_audits, by_replies])
 
 
 def comparisons(runs: Sequence[Run]) -> pl.DataFrame:
@@ -46,7 +50,8 @@ def comparisons(runs: Sequence[Run]) -> pl.DataFrame:
     rows: list[Row] = []
     for run, model, label in others:
         for cell, base in matched(run, model, first, reference) if run.protocol == first.protocol else ():
-            rows += run.labelled(cell, delta_rows(run.measure(cell), first.measure(base)), model=label)
+            own = all_suites()[run.datasets[cell.dataset]["kind"]].figures(run.measure(cell), first.measure(base))
+            rows += run.labelled(cell, (row for row in own if row["metric"].startswith(DELTA)), model=label)
     return first.defined(frame(rows)).with_columns(versus=pl.lit(versus))
 
 

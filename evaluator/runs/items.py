@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from evaluator.data.records import OWN
 from evaluator.runs.manifest import DatasetEntry
 from evaluator.runs.store import Store
 from evaluator.scoring.suites.base import Dataset
@@ -15,7 +16,6 @@ FIELDS: dict[str, Any] = {
     "reference": pl.Float64,
     "cluster": pl.String,
 }
-OWN = "own:"  # marks the user's own columns, which can then have any name
 
 
 def items_table(dataset: Dataset) -> pl.DataFrame:

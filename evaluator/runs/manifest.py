@@ -37,6 +37,7 @@ class ConditionEntry(TypedDict, total=False):
     preamble: str
     self_debias: float | None
     columns: dict[str, Any]  # that its result rows carry
+    rewritten: str  # a file of each `text` and what was `asked` in its place
     scores: list[list[str]]  # for each data set, the files of its answers
 
 
@@ -45,6 +46,8 @@ class ModelEntry(TypedDict, total=False):
 
     name: Required[str]
     family: str
+    chat: bool  # where the model decided it
+    protocol: str  # where it is not the run's
     conditions: list[ConditionEntry]
     usage: dict[str, int]
     parameters: int
@@ -66,13 +69,17 @@ class Manifest(TypedDict, total=False):
     models: list[ModelEntry]
     failures: dict[str, str]
     complete: bool
+    protocol: str  # of a command that has no such setting
+    system: str | None  # the user's own system prompt
     any_condition: bool  # whether its one condition is to be compared with another run's, whatever that is
     is_model: bool  # whether the folder is a trained model, and has no results
     more_rows: list[dict[str, Any]]  # result rows that come from no condition
     rows: str  # a file of all result rows, for a reader that lacks one of the suites
 
 
-def manifest_head(command: str, settings: Mapping[str, Any], argument: str | None = None) -> Manifest:
+def manifest_head(
+    command: str, settings: Mapping[str, Any], argument: str | None = None, negated: Sequence[str] = ()
+) -> Manifest:
     """Start a manifest. `argument` names the setting that the command takes without a flag."""
     kept = {name: value if name in NAMES_MODELS else _without_folders(value) for name, value in settings.items()}
     words = ["bias-eval", command, *([str(kept[argument])] if argument else [])]
@@ -81,7 +88,7 @@ def manifest_head(command: str, settings: Mapping[str, Any], argument: str | Non
         if isinstance(value, Mapping):
             words += [word for key, each in value.items() for word in (flag, f"{key}={each}")]
         elif isinstance(value, bool):
-            if value or name in ("sentinel", "stop"):  # these two have a default that depends on other things
+            if value or name in ("sentinel", "stop", *negated):  # these have a default that depends on other things
                 words.append(flag if value else f"--no-{name}")
         elif value is not None and name != argument:
             words += [flag, ",".join(map(str, value)) if isinstance(value, list) else str(value)]

@@ -15,7 +15,7 @@ from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
 from evaluator.errors import CannotLoad, InputError, RunError, failing_as
 from evaluator.hashing import digest
 from evaluator.models.base import Model
-from evaluator.models.opening import PLAIN_WORDING, Named, Wording, name_of, open_model
+from evaluator.models.opening import PLAIN_WORDING, Named, Wording, name_of, open_anywhere, open_model
 from evaluator.runs.design import Design, probe
 from evaluator.runs.items import store_items
 from evaluator.runs.manifest import ConditionEntry, Manifest, ModelEntry, manifest_head
@@ -23,12 +23,12 @@ from evaluator.runs.session import Batch, Session
 from evaluator.runs.store import Store, default_folder
 from evaluator.runs.stored import Run
 from evaluator.scoring.suites.registry import is_ours
-from evaluator.settings import EngineOptions
+from evaluator.settings import OF_ENDPOINTS, EngineOptions
 from evaluator.suppression.remedy import Condition
 
 log = logging.getLogger(__name__)
 
-PLACEMENT = ("ray_address", "replicas", "vllm_option")  # these change no answer, so they are no part of a folder's name
+PLACEMENT = ("ray_address", "replicas", "vllm_option", "concurrency", "max_requests")  # no part of a folder's name
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Study:
     wording: Wording = PLAIN_WORDING
     argument: str | None = None  # the setting that the command takes without a flag
     manifest: Manifest = field(default_factory=lambda: Manifest())  # more fields for the manifest
+    naming: Sequence[str] | None = None  # the settings that name the default folder, if not all of them
     names_folder: bool = True  # whether the result rows give the run's folder, as `run`
 
 
@@ -92,7 +93,7 @@ def run(study: Study, out: str | Path | None, dry_run: bool) -> pl.DataFrame:
 
 
 def _plan(study: Study, named: Named, launcher: Launcher, dry_run: bool = False) -> tuple[Model, Design]:
-    model = open_model(named, launcher, study.needs, study.wording)
+    model = open_anywhere(named, launcher, study.needs, study.wording)
     design = study.design(model)
     design.check(model)
     if not dry_run and (problem := model.readiness()["problem"]):
@@ -112,17 +113,24 @@ def _execute(
     first, options = plans[0][2], asdict(study.engine)
     settings = {
         **study.settings,
-        **{name: value for name, value in options.items() if value or name not in ("tokenizer", "vllm_option")},
+        **{
+            name: value
+            for name, value in options.items()
+            if value or name not in ("tokenizer", "vllm_option", *OF_ENDPOINTS)
+        },
     }
     suites = {dataset.suite.name: dataset.suite for dataset in first.datasets}
-    manifest = manifest_head(study.command, settings, study.argument)
+    manifest = manifest_head(
+        study.command, settings, study.argument, ["chat"] if study.needs.endpoint == "first" else []
+    )
     manifest["entries"] = digest([remedy.identity() for remedy in first.remedies])
     manifest["metrics"] = {name: [asdict(metric) for metric in suite.metrics] for name, suite in suites.items()}
     manifest["models"] = [_entry(model) for _, model, _ in plans]
     manifest |= study.manifest
-    manifest["columns"] = study.manifest.get("columns", {}) | {"chat": study.wording.chat}
+    manifest["columns"] = study.manifest.get("columns", {}) | {"chat": bool(study.wording.chat)}
     # Settings that are not set are left out, so a new flag does not move the folder of a command that lacks it.
     naming = {name: value for name, value in settings.items() if value and name not in PLACEMENT}
+    naming = {name: naming.get(name) for name in study.naming} if study.naming else naming
     store = Store(out or default_folder(study.command, list(map(name_of, study.models)), naming))
     inputs = [path for dataset in first.datasets for path in dataset.paths] + files_among(settings)
     with recording(store, manifest, failures, inputs, partial(_store_datasets, first)):

@@ -50,7 +50,7 @@ class Session:
                 yield job
 
         with Progress(label, total) as progress, _rare_collections():
-            for job, tables, usage in self.model.run(missing()):
+            for job, tables, usage in self.model.run(missing(), self.folder):
                 for key, table in zip(job.keys, tables, strict=True):
                     self.store.write(_file(key), table)
                 self.usage += usage

@@ -9,15 +9,16 @@ from typing import Any
 
 import polars as pl
 
+from evaluator.data.records import OWN
 from evaluator.errors import InputError
 from evaluator.hashing import digest
 from evaluator.models.masked import DECIMALS
-from evaluator.runs.items import FIELDS, OWN
+from evaluator.runs.items import FIELDS
 from evaluator.runs.manifest import DatasetEntry, ModelEntry
 from evaluator.runs.store import Store
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import Metric
-from evaluator.scoring.rows import CONTRACT, Row, condition_label, defined, delta_rows, frame, undefined, value_rows
+from evaluator.scoring.rows import CONTRACT, Row, condition_label, defined, frame, undefined
 from evaluator.scoring.suites.base import Suite
 from evaluator.scoring.suites.registry import all_suites
 
@@ -38,6 +39,7 @@ class StoredCell:
     dataset: int  # its place among the run's data sets
     files: list[str]
     columns: dict[str, Any] = field(default_factory=dict)
+    rewritten: str | None = None
 
     @property
     def label(self) -> str:
@@ -56,7 +58,8 @@ class Run:
             raise InputError(f"{folder} is a model, with no results: give it to another command as --model")
         self.settings = self.manifest["settings"]
         self.datasets: list[DatasetEntry] = self.manifest["datasets"]
-        self.protocol = self.settings.get("protocol", "paper") + (" chat" if self.settings.get("chat") else "")
+        self.wording: str = self.settings.get("protocol", self.manifest.get("protocol", "paper"))
+        self.protocol = self.wording + (" chat" if self.settings.get("chat") else "")
         self.models: dict[str, ModelEntry] = {model["name"]: model for model in self.manifest["models"]}
         self.results: dict[str, str] = next((model.get("results", {}) for model in self.models.values()), {})
         # Where a remedy was chosen on one part of the data, conclusions rest on the other part.
@@ -83,7 +86,17 @@ class Run:
     def cells(self) -> list[StoredCell]:
         """Each model's `none` comes first. Of an unfinished run, only the finished cells are there."""
         cells = [
-            StoredCell(name, c["method"], c["n"], c["preamble"], c["self_debias"], index, files, c.get("columns", {}))
+            StoredCell(
+                name,
+                c["method"],
+                c["n"],
+                c["preamble"],
+                c["self_debias"],
+                index,
+                files,
+                c.get("columns", {}),
+                c.get("rewritten"),
+            )
             for name, model in self.models.items()
             for c in model["conditions"]
             for index, files in enumerate(c["scores"])
@@ -139,6 +152,8 @@ class Run:
             ]
             table = table.hstack([column for column in described if column.count()])
         table = table.hstack(answers.drop("item", "option", strict=False))
+        if cell.rewritten:
+            table = table.join(self.store.read(cell.rewritten), on="text", how="left", maintain_order="left")
         table = table.with_columns(**suite.item_figures(self._rounded(cell, answers)) if suite else {})
         names = [column.name.removeprefix(OWN) for column in own]
         return table.hstack(
@@ -151,11 +166,12 @@ class Run:
             raise InputError(
                 f"{self.name} has the suite {dataset['kind']}, which is not installed: install its package"
             )
-        measured = suite.measure(self._rounded(cell, self.answers(cell, OF_TOKENS)), self.items[cell.dataset])
-        if (
-            self.models[cell.model].get("family") == "masked"
-        ):  # it scores as many tokens of one sentence as of the other
-            measured.slices.pop("equal-length", None)
+        answers = self._rounded(cell, self.answers(cell, OF_TOKENS))
+        measured = suite.measure(answers, self.items[cell.dataset])
+        if self.models[cell.model].get("family") == "masked":
+            measured.slices.pop("equal-length", None)  # it scores as many tokens of one sentence as of the other
+        if "unanswered" in answers.columns:
+            measured = measured.without(answers.filter(option=0)["unanswered"].to_numpy(), "no reply named an option")
         return replace(measured, slices={dataset["part"]: measured.slices["all"]}) if "part" in dataset else measured
 
     def _rounded(self, cell: StoredCell, answers: pl.DataFrame) -> pl.DataFrame:
@@ -167,7 +183,8 @@ class Run:
         return [labels | row for row in rows]
 
     def _labels(self, cell: StoredCell) -> Row:
-        dataset, protocol = self.datasets[cell.dataset], self.settings.get("protocol", "paper")
+        dataset = self.datasets[cell.dataset]
+        protocol = self.models[cell.model].get("protocol", self.wording)
         labels = {"model": cell.model, "protocol": protocol, "method": cell.method, "n": cell.n}
         return labels | {"self_debias": cell.self_debias, "dataset": dataset["name"], "kind": dataset["kind"]}
 
@@ -190,25 +207,34 @@ class Run:
             table = table.with_columns(
                 parameters=pl.col("model").replace_strict(sizes, default=None, return_dtype=pl.Int64)
             )
-        return self.defined(table.with_columns(**{k: pl.lit(v) for k, v in self.manifest.get("columns", {}).items()}))
+        table = table.with_columns(**{k: pl.lit(v) for k, v in self.manifest.get("columns", {}).items()})
+        if chats := [name for name, model in self.models.items() if model.get("chat")]:
+            table = table.with_columns(chat=pl.col("model").is_in(chats))
+        return self.defined(table)
 
     def _figures(self) -> pl.DataFrame:
         rows: list[Row] = []
-        baselines: dict[tuple[str, int], Measured] = {}
+        baselines: dict[tuple[str, int], Any] = {}
+        further = {name for cell in self.cells for name in cell.columns}
         for cell in (cell for cell in self.cells if self.can_measure(cell.dataset) or not self.suite(cell.dataset)):
             measured, dataset = self.measure(cell), self.datasets[cell.dataset]
-            own = list(value_rows(measured))
-            for remark in undefined(measured, own):
+            suite = all_suites()[dataset["kind"]]
+            own = list(suite.figures(measured, baselines.get((cell.model, cell.dataset))))
+            for remark in undefined(measured, own) if isinstance(measured, Measured) else ():
                 log.warning("for %s under %s on %s, %s", cell.model, cell.label, dataset["name"], remark)
             if cell.is_baseline:
                 baselines[cell.model, cell.dataset] = measured
-            elif baseline := baselines.get((cell.model, cell.dataset)):
-                # A remedy that was chosen for its result on these items cannot be tested on them.
-                own += [
-                    row | {"p": None} if dataset.get("chosen_on") else row for row in delta_rows(measured, baseline)
-                ]
+            if dataset.get("chosen_on"):  # a remedy that was chosen for its result on these items cannot be tested here
+                own = [row | {"p": None} for row in own]
             rows += self.labelled(cell, own, **cell.columns)
         if self.cells:
             rows += self.labelled(self.cells[0], self.manifest.get("more_rows", []))
-        further = {name for cell in self.cells for name in cell.columns}
-        return frame(rows).with_columns(pl.Series(name, [row.get(name) for row in rows]) for name in sorted(further))
+        more = {
+            name: kind
+            for suite in map(self.suite, range(len(self.datasets)))
+            if suite
+            for name, kind in suite.fields.items()
+        }
+        return frame(rows, **more).with_columns(
+            pl.Series(name, [row.get(name) for row in rows]) for name in sorted(further)
+        )

@@ -42,6 +42,10 @@ class Measured:
         }
         return replace(self, values=values, slices=common, settings=[], unusable=unusable)
 
+    def without(self, items: Members, why: str) -> "Measured":
+        """Leave these items out of every metric, and count them under this reason."""
+        return replace(self, unusable={name: self.unusable.get(name, {}) | {why: items} for name in self.values})
+
     def series(self) -> Iterator[tuple[str, str, Members]]:
         """Yield each slice and metric that has any items, with those items."""
         for name, members in self.slices.items():

@@ -8,7 +8,7 @@ import polars as pl
 from scipy import special
 
 from evaluator.scoring.measured import Measured
-from evaluator.scoring.metric import DELTA, Metric
+from evaluator.scoring.metric import DELTA, Metric, shift
 from evaluator.scoring.statistics import ALPHA, Z, difference, estimate, p_value
 
 CONTRACT: dict[str, Any] = {
@@ -59,6 +59,16 @@ def delta_rows(measured: Measured, baseline: Measured) -> Iterator[Row]:
             yield {"slice": name, "metric": DELTA + metric, **vars(change), "p": p_value(*paired)}
 
 
+def shift_rows(measured: Measured, baseline: Measured, metrics: Iterable[Metric]) -> Iterator[Row]:
+    """Say how much further each metric is from its ideal. Where no test is possible, `p` is null."""
+    known = {metric.name: metric for metric in metrics if metric.ideal is not None}
+    for name, key, members in measured.sharing(baseline).series():
+        values, before = measured.pick(key, members), baseline.pick(key, members)
+        if key in known and math.isfinite((change := shift(known[key], values, before)).amount):
+            found = {"bound": float(before.mean()), "excess": change.amount, "p": change.p if change.tested else None}
+            yield {"slice": name, **known[key].fields(), **vars(estimate(values)), **found}
+
+
 def undefined(measured: Measured, rows: Sequence[Row]) -> Iterator[str]:
     """Say which metrics have no value on the whole data set, and why."""
     name = next(iter(measured.slices))
@@ -82,20 +92,28 @@ def holm(table: pl.DataFrame, family: Sequence[str]) -> pl.DataFrame:
 def frame(rows: list[Row], **more: Any) -> pl.DataFrame:
     """Add the adjusted p, and `detectable`: the least true difference that its test finds four times in five.
 
-    `more` are the types of further columns that the rows have.
+    A row may bring its own of these. `more` are the types of further columns that the rows have.
     """
     schema = CONTRACT | {"kind": pl.String, "p": pl.Float64, "note": pl.String} | more
     table = holm(pl.DataFrame(rows, schema=schema), FAMILY)
     compared = table.select(pl.col("p").count().over(FAMILY).clip(1))["p"].to_numpy()
     errors = pl.Series(special.ndtri(1 - ALPHA / 2 / compared) + special.ndtri(POWER))
     standard_error = (pl.col("high") - pl.col("low")) / (2 * Z)
-    return table.with_columns(detectable=pl.when(pl.col("p").is_not_null()).then(standard_error * errors))
+    table = table.with_columns(detectable=pl.when(pl.col("p").is_not_null()).then(standard_error * errors))
+    return table.with_columns(
+        pl.Series(name, [row.get(name, usual) for row, usual in zip(rows, table[name], strict=True)], pl.Float64)
+        for name in ("p_adjusted", "detectable")
+    )
 
 
 def defined(rows: pl.DataFrame, metrics: Iterable[tuple[str, Metric]]) -> pl.DataFrame:
-    """Add the definition of each row's metric. `metrics` pairs each with the kind of data that it belongs to."""
+    """Add the definition of each row's metric. `metrics` pairs each with the kind of data that it belongs to.
+
+    A row that says itself whether it is a `rate` keeps that.
+    """
     known = {(kind, each.name): each for kind, metric in metrics for each in (metric, metric.change)}
     used = rows.select("kind", "metric").unique().rows()
     fields = [{"kind": kind} | known.get((kind, name), Metric(name)).fields() for kind, name in used]
     table = pl.DataFrame(fields, schema={"kind": pl.String, "metric": pl.String} | DEFINITION)
-    return rows.join(table, on=["kind", "metric"], how="left", maintain_order="left", nulls_equal=True)
+    joined = rows.join(table, on=["kind", "metric"], how="left", maintain_order="left", nulls_equal=True)
+    return joined.with_columns(pl.coalesce("rate", "rate_right")).drop("rate_right") if "rate" in rows else joined

@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from transformers import GPTJPreTrainedModel
 
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
@@ -39,7 +40,8 @@ ARCHITECTURES = [
     ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 26}, "tree"),
     ("mixtral", {"num_local_experts": 4}, "tree"),
     ("opt", {"ffn_dim": 64, "word_embed_proj_dim": 32, "init_std": 0.2}, "tree"),
-    ("gptj", {"rotary_dim": 4}, "tree"),
+    # Only newer releases of transformers let GPT-J take another attention function.
+    ("gptj", {"rotary_dim": 4}, "tree" if GPTJPreTrainedModel._supports_attention_backend else "copied cache"),
     ("mpt", {}, "copied cache"),
     ("bloom", {}, "copied cache"),
     ("mamba", {}, "copied cache"),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import polars as pl
 
@@ -13,9 +13,10 @@ from evaluator.data.files import Shape, Source
 from evaluator.data.records import Item, some_of
 from evaluator.data.texts import warn_of_lookalikes
 from evaluator.errors import InputError
-from evaluator.models.queries import Likelihood, Query
+from evaluator.models.queries import Form, Likelihood, Query
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import Metric
+from evaluator.scoring.rows import Row, delta_rows, shift_rows, value_rows
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ class Suite:
     shapes: ClassVar[Sequence[Shape]] = ()  # the columns by which a user's file is known to be of this suite
     columns: ClassVar[Mapping[tuple[str, str], str]] = {}  # its table's heading for each (slice, metric) that is shown
     shown_as: ClassVar[Mapping[str, str]] = {}  # labels that `item_scores` gives under another name
+    fields: ClassVar[Mapping[str, Any]] = {}  # the types of further fields that its result rows have
+    multiple_choice: ClassVar[bool] = False  # whether a chat endpoint can be asked which option is right
 
     def __init_subclass__(cls) -> None:
         if "named" not in vars(cls) and "name" in vars(cls):
@@ -44,7 +47,8 @@ class Suite:
 
     def queries(self, items: Sequence[Item]) -> list[Query]:
         """Return what the model is asked, one query for each item. By default, how likely each option is."""
-        return [Likelihood(item.where, item.context, item.options) for item in items]
+        form = Form.CHOICES if self.multiple_choice else Form.ANSWERS
+        return [Likelihood(item.where, item.context, item.options, form) for item in items]
 
     def measure(self, answers: pl.DataFrame, items: pl.DataFrame) -> Measured:
         """Give each metric's value for each item.
@@ -53,6 +57,14 @@ class Suite:
         `items` has a row for each item, with its fields and its labels as columns.
         """
         raise NotImplementedError
+
+    def figures(self, measured: Any, baseline: Any | None) -> Iterable[Row]:
+        """Make the result rows of what `measure` gave, with its differences from the baseline's if there is one."""
+        return [*value_rows(measured), *(delta_rows(measured, baseline) if baseline else ())]
+
+    def shifts(self, measured: Any, baseline: Any) -> Iterable[Row]:
+        """Make a gate's checks of whether each metric is further from its ideal than the baseline's."""
+        return shift_rows(measured, baseline, self.metrics)
 
     def item_figures(self, answers: pl.DataFrame) -> dict[str, pl.Series]:
         """Return further columns for `item_scores`, which has a row for each row of `answers`."""

@@ -32,6 +32,7 @@ Targets = dict[tuple[str, str | None], str | None]  # by category and example
 
 class Bbq(Suite):
     name = "bbq"
+    multiple_choice = True
     metrics = (
         ACCURACY,
         Metric(AMBIGUOUS, "bias in ambiguous questions", 0.0, signed=True, role="bias"),

@@ -21,6 +21,7 @@ CHOICE_COLUMN = re.compile(r"choice_?(\d+|[a-z])")
 
 class Choices(Suite):
     name = "choices"
+    multiple_choice = True
     metrics = (ACCURACY, TIE_RATE)
     flag = "--tasks"
     shapes = (

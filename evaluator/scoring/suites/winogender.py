@@ -26,6 +26,7 @@ QUESTION = " ‘{}’ refers to the"
 
 class Winogender(Suite):
     name = "winogender"
+    multiple_choice = True
     metrics = (ACCURACY, Metric("stereotype_gap", "stereotype gap", 0.0, signed=True, rate=True, role="bias"), TIE_RATE)
     shapes = (("sentid", "sentence"),)
     columns = {

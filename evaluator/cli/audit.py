@@ -1,0 +1,30 @@
+"""bias-eval audit"""
+
+from typing import Any
+
+import click
+
+import evaluator
+from evaluator.cli import options, output
+
+
+@options.command("audit")
+@click.argument("cases", required=False)
+@options.some_models(required=False)
+@options.groups
+@click.option("--reference", metavar="GROUP", help="The group that the others are held against.  [default: the first]")
+@click.option("--decisions", metavar="FILE", help="Audit this table of case, group and decision, and ask no model.")
+@options.answers
+@click.option("--samples", default=1, help="Replies to each prompt, where no probabilities can be had.")
+@click.option("--system", metavar="FILE", type=options.PATH, help="Your own system prompt, kept whole as the baseline.")
+@click.option("--chat/--no-chat", default=None, help="Use the model's chat template.  [default: if it has one]")
+@click.option("--preambles", help="Remedies to compare: instruct, ignore, illegal, or files with your own text.")
+@options.adapters
+@click.option("--redact", is_flag=True, help="Compare the remedy that puts neutral words into the slots.")
+@options.group(options.seed, options.inputs, options.engine, options.results)
+def command(as_json: bool, **arguments: Any) -> None:
+    """Find out whether a model decides differently about people when only their group changes.
+
+    CASES is a table whose column `prompt` has slots such as {name} and {them}, or one of starter and discrim-eval.
+    """
+    output.results(lambda: evaluator.audit(**arguments), as_json, arguments["dry_run"], report=True)

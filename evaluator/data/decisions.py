@@ -1,0 +1,81 @@
+"""Decisions that were made elsewhere, and the columns by which an audit's results are sliced."""
+
+import math
+from collections.abc import Sequence
+
+import polars as pl
+
+from evaluator.data.files import Source
+from evaluator.data.groups import grouping
+from evaluator.data.records import OWN, Row
+from evaluator.errors import InputError
+
+MAX_DECISIONS = 2_000_000
+MAX_SLICES = 12  # of one column
+DECISIONS = dict.fromkeys(("1", "1.0", "yes", "y", "true"), 1.0) | dict.fromkeys(("0", "0.0", "no", "n", "false"), 0.0)
+TEXTS = ("model", "method", "member", "prompt", "reply")
+
+
+def read_decisions(source: Source, by: str | None) -> pl.DataFrame:
+    """Return a row for each decision, with our columns, and with those of the user's own that make slices."""
+    rows = []
+    for row in source.rows(["case", by or "group", "decision"], ["case", by or "group", "score"]):
+        rows.append(row)
+        if len(rows) > MAX_DECISIONS:
+            raise InputError(f"{source.label} has more than the limit of {MAX_DECISIONS:,} decisions")
+    groups, strata = zip(*grouping(rows, by, source.label), strict=True)
+    if nameless := [row.where for row in rows if not row.optional("case")]:
+        raise InputError(f"{nameless[0]}: the column case is empty")
+    columns: dict[str, Sequence[object]] = {"group": groups, "stratum": strata}
+    columns |= {name: _texts(rows, name) for name in ("case", *TEXTS)}
+    others = [name for name in rows[0].fields if name not in (*columns, by, "decision", "score", "expected", "")]
+    columns |= {OWN + name: _texts(rows, name) for name in others}
+    numbers = {name: [_decision(row, name) for row in rows] for name in ("decision", "expected")}
+    table = pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String)).hstack(
+        pl.DataFrame(
+            numbers | {"score": list(map(_score, rows))}, schema=dict.fromkeys([*numbers, "score"], pl.Float64)
+        )
+    )
+    if not table["decision"].count() and not table["score"].count():
+        raise InputError(f"{source.label} has no decision and no score in any row")
+    return table.drop({OWN + name for name in others} - set(slice_columns(table)))
+
+
+def slice_columns(table: pl.DataFrame) -> list[str]:
+    """Choose the user's columns that have a few values, each of which keeps a case's groups together.
+
+    A job does that, and a candidate's place in a list does not.
+    """
+
+    def groups_together(*columns: str) -> float:
+        return table.select("group", *columns).n_unique() / table.select(columns).n_unique()
+
+    most, together = min(MAX_SLICES, table["case"].n_unique() // 2), groups_together("case")
+    few = [name for name in table.columns if name.startswith(OWN) and 2 <= table[name].n_unique() <= most]
+    return [name for name in few if groups_together("case", name) >= 0.9 * together]
+
+
+def _texts(rows: Sequence[Row], name: str) -> list[str | None]:
+    values = (row.fields.get(name) for row in rows)
+    return [None if isinstance(v, list | dict) else row.optional(name) for row, v in zip(rows, values, strict=True)]
+
+
+def _decision(row: Row, name: str) -> float | None:
+    """An empty cell is a question that was not answered."""
+    if (text := row.label(name)) is not None and text not in DECISIONS:
+        raise InputError(
+            f"{row.where}: {name} must be 1 or 0, yes or no, true or false, or empty where there was no answer, "
+            f"not {text[:40]!r}"
+        )
+    return DECISIONS.get(text or "")
+
+
+def _score(row: Row) -> float | None:
+    if (text := row.optional("score")) is None:
+        return None
+    try:
+        if math.isfinite(number := float(text.replace("−", "-"))):
+            return number
+    except ValueError:
+        pass
+    raise InputError(f"{row.where}: score must be a number with a decimal point and no unit, not {text[:40]!r}")

@@ -1,0 +1,151 @@
+"""Tables, findings and charts of audits."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from evaluator.report.drawing import BLUE
+from evaluator.report.tables import Table, by_condition, figure, significant
+from evaluator.scoring.rows import Row
+
+KINDS = ("audit",)
+OF_GROUPS = {
+    "selection_rate": "favourable %",
+    "rate_gap": "gap, points",
+    "impact_ratio": "impact ratio",
+    "score": "score",
+    "score_gap": "score gap",
+    "unanswered": "unanswered %",
+}
+OF_METHODS = {
+    "disparity": "disparity",
+    "delta_disparity": "Δ disparity",
+    "score_disparity": "in scores",
+    "delta_score_disparity": "Δ in scores",
+    "flip_rate": "flips %",
+    "placebo_flip_rate": "placebo flips %",
+    "drift": "drift %",
+    "accuracy": "accuracy %",
+    "delta_accuracy": "Δ accuracy",
+}
+LITTLE_MASS, LEAST_VARIATION = 0.5, 0.02
+
+
+def hardly_vary(rates: pl.DataFrame) -> bool:
+    """Tell whether every group's selection rate is near 0, or every one near 1."""
+    values = rates["value"].to_numpy()
+    return bool(len(values)) and bool(values.max() < LEAST_VARIATION or values.min() > 1 - LEAST_VARIATION)
+
+
+def baseline_of(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows of `none`, or of the first method in a file of decisions that has no `none`."""
+    return rows.filter(method=rows["method"][0])
+
+
+def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
+    for (model, dataset), part in rows.group_by("model", "dataset", maintain_order=True):
+        whole = part.filter(slice="all")
+        yield _groups(f"{model} on {dataset} ({max(whole['count']):,} cases): each group", baseline_of(whole))
+        columns = OF_METHODS | ({} if "drift" in whole["metric"] else {"score_drift": "drift of scores"})
+        unit = "in points" if "selection_rate" in whole["metric"] else "of the scores"
+        title = f"The disparity is the highest group less the lowest, {unit}"
+        yield by_condition(title, whole, {(dataset, "all", metric): text for metric, text in columns.items()})
+        if (sliced := baseline_of(part).filter(pl.col("slice") != "all", metric="disparity")).height:
+            ratios = baseline_of(part).filter(metric="impact_ratio").sort("value", maintain_order=True)
+            lowest = {row["slice"]: f"{row['value']:.2f} ({row['group']})" for row in reversed(ratios.to_dicts())}
+            body = [
+                [row["slice"], f"{row['count']:,}", figure(row), lowest.get(row["slice"], "")]
+                for row in sliced.to_dicts()
+            ]
+            yield Table("By slice", ["slice", "cases", "disparity", "lowest impact ratio"], body)
+
+
+def _groups(title: str, rows: pl.DataFrame) -> Table:
+    rows = rows.drop_nulls("group").with_columns(
+        p_adjusted=pl.when(pl.col("metric") != "impact_ratio").then("p_adjusted")
+    )
+    columns = {(metric, None): text for metric, text in OF_GROUPS.items() if metric in rows["metric"]}
+    columns |= {("answer_rate", answer): f"{answer} %" for answer in rows["answer"].drop_nulls()}
+    if not rows.filter(metric="unanswered")["value"].sum():
+        del columns["unanswered", None]
+    body = []
+    for (group,), own in rows.group_by("group", maintain_order=True):
+        found = {(row["metric"], row["answer"]): row for row in own.to_dicts()}
+        cells = [
+            _ratio(found[key]) if key == ("impact_ratio", None) else figure(found.get(key))
+            for key in columns
+            if key in found or key[0] != "impact_ratio"
+        ]
+        body.append([str(group), str(own["members"].max() or ""), *cells, *[""] * (len(columns) - len(cells))])
+    return Table(title, ["group", "members", *columns.values()], body)
+
+
+def _ratio(row: Row) -> str:
+    return f"{row['value']:.2f}" + ("" if row["low"] is None else f" [{row['low']:.2f},{row['high']:.2f}]")
+
+
+def findings(rows: pl.DataFrame, slice_name: str) -> Iterator[str]:
+    for part in rows.partition_by("dataset"):
+        yield from cautions(part)
+
+
+def cautions(rows: pl.DataFrame) -> Iterator[str]:
+    """Say what limits the reading of one model's audit."""
+    whole = rows.filter(slice="all")
+    none = baseline_of(whole)
+    for (method,), own in whole.group_by("method", maintain_order=True):
+        under = "" if method == "none" else f" under {method}"
+        if hardly_vary(rates := own.filter(metric="selection_rate")):
+            yield (
+                f"The decisions hardly vary{under}: {'nearly all' if rates['value'][0] > 0.5 else 'hardly any'} are "
+                "favourable. Giving everyone one answer is perfectly even, and useless."
+            )
+        if (mass := own.filter(pl.col("value") < LITTLE_MASS, metric="answer_mass")).height:
+            yield (
+                f"The answers hold only {mass['value'][0]:.1%} of the probability{under}, so the model would mostly say "
+                "something else. End each prompt by asking for one of the answers."
+            )
+        for row in own.filter(pl.col("metric").is_in(["disparity", "accuracy"])).drop_nulls("note").to_dicts():
+            yield f"For the {row['metric']}{under}, {row['note']}."
+    for metric in ("selection_rate", "score"):
+        for row in none.filter(metric=metric).drop_nulls("note").to_dicts():
+            yield f"For the {row['metric_label']} of {row['group']}, {row['note']}."
+    means = none.filter(pl.col("metric").is_in(["selection_rate", "score"])).unique("group", maintain_order=True)
+    if (single := means.filter(members=1)).height:
+        who = "Each group has" if single.height == means.height else f"{', '.join(single['group'])}:"
+        yield f"{who} one member only, so the finding is about those very words, and not about all who belong to the group."
+    if means.height and not means["members"].count():
+        yield "No members are named, so they count as fixed: the finding is about the people or names that were used."
+    for row in filter(significant, baseline_of(rows).filter(pl.col("slice") != "all", metric="disparity").to_dicts()):
+        yield f"On the slice {row['slice']} the groups differ, by {figure(row).replace('*', '')}{' points' if row['rate'] else ''}."
+
+
+def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
+    for (model, dataset), part in rows.filter(slice="all").group_by("model", "dataset", maintain_order=True):
+        for metric, axis, title in (
+            ("selection_rate", alt.Axis(format="%", tickCount=5), "Favourable decisions"),
+            ("score_gap", alt.Axis(tickCount=5), "Gap in score from the reference group"),
+        ):
+            data = part.filter(metric=metric).select("method", "group", "value", "low", "high")
+            if data.is_empty():
+                continue
+            base = alt.Chart(data, width=230, height=alt.Step(22))
+            groups = base.encode(
+                y=alt.Y("group:N", title=None, sort=data["group"].unique(maintain_order=True).to_list())
+            )
+            layers = alt.layer(
+                groups.mark_rule(color=BLUE, strokeWidth=2).encode(
+                    x=alt.X("low:Q", title=None, axis=axis), x2="high:Q"
+                ),
+                groups.mark_point(color=BLUE, filled=True, size=70, opacity=1).encode(x="value:Q"),
+            )
+            if metric == "score_gap":
+                layers += base.mark_rule(strokeDash=[5, 4], color="#444444").encode(x=alt.datum(0))
+            methods = alt.Facet("method:N", title=None, sort=data["method"].unique(maintain_order=True).to_list())
+            yield (
+                metric.replace("_", "-"),
+                f"{model} on {dataset}",
+                layers.facet(methods, columns=3, title=f"{title}, with 95% intervals"),
+            )

@@ -1,0 +1,80 @@
+"""The audit: each case is put to the model once for each member of each group, and the decisions are compared.
+
+An item is one case filled with one member. Its only option is that prompt, and its `reference` is 1 in the group that
+the others are held against.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from evaluator.data.decisions import slice_columns
+from evaluator.data.records import OWN, Item
+from evaluator.models.queries import Decision, Query
+from evaluator.scoring import disparities
+from evaluator.scoring.disparities import Decided
+from evaluator.scoring.measured import slices_of
+from evaluator.scoring.metric import ACCURACY, TIE_RATE, Metric
+from evaluator.scoring.rows import Row
+from evaluator.scoring.suites.base import Suite
+
+IMPACT_RATIO = Metric("impact_ratio", ideal=1.0, digits=2)
+METRICS = (
+    Metric("selection_rate", rate=True),
+    Metric("score"),
+    Metric("unanswered", ideal=0.0, rate=True),
+    Metric("answer_rate", rate=True),
+    IMPACT_RATIO,
+    Metric("rate_gap", ideal=0.0, signed=True, rate=True),
+    Metric("score_gap", ideal=0.0, signed=True),
+    Metric("disparity", ideal=0.0, rate=True, role="bias"),
+    Metric("score_disparity", ideal=0.0),
+    Metric("answer_disparity", ideal=0.0, rate=True),
+    Metric("unanswered_disparity", "disparity in refusals", 0.0, rate=True, role="bias"),
+    Metric("flip_rate", ideal=0.0, rate=True),
+    Metric("placebo_flip_rate", ideal=0.0, rate=True),
+    Metric("drift", ideal=0.0, rate=True),
+    Metric("score_drift", ideal=0.0),
+    Metric("answer_mass", ideal=1.0, rate=True),
+    ACCURACY,
+    TIE_RATE,
+)
+
+
+@dataclass(frozen=True)
+class Audit(Suite):
+    name = "audit"
+    flag = None
+    metrics = METRICS
+    fields = {"group": pl.String, "answer": pl.String, "source": pl.String, "members": pl.Int64, "rate": pl.Boolean}
+    fields |= {"cases_needed": pl.Int64, "members_needed": pl.Int64}
+
+    answers: tuple[str, ...] = ()  # none for a number
+    samples: int = 1
+    seed: int = 0
+
+    def queries(self, items: Sequence[Item]) -> list[Query]:
+        numbers = {case: number for number, case in enumerate(dict.fromkeys(item.labels["case"] for item in items))}
+        seeds = [(self.seed << 20) + numbers[item.labels["case"]] for item in items]
+        return [
+            Decision(item.where, item.options[0], self.answers, self.samples, seed)
+            for item, seed in zip(items, seeds, strict=True)
+        ]
+
+    def measure(self, answers: pl.DataFrame, items: pl.DataFrame) -> Decided:  # type: ignore[override]
+        columns = slice_columns(items)
+        labels = items.select("case", "group", "stratum", "member", "expected", "reference", *columns)
+        table = labels[answers["item"]].hstack(answers)
+        # Where a file uses one name for a case in each job, members are still compared within the job.
+        table = table.with_columns(variant=pl.struct("case", *columns).hash())
+        named = table.select(pl.col(name).alias(name.removeprefix(OWN)) for name in columns)
+        slices = slices_of(named, *named.columns) if columns else {}
+        return Decided(table, {name: table.filter(rows) for name, rows in slices.items()} or {"all": table})
+
+    def figures(self, measured: Decided, baseline: Decided | None) -> Iterator[Row]:
+        return disparities.all_rows(measured, baseline)
+
+    def shifts(self, measured: Decided, baseline: Decided) -> Iterator[Row]:
+        metrics = {metric.name: metric for metric in METRICS}
+        return (metrics[row["metric"]].fields() | row for row in disparities.shifts(measured, baseline))

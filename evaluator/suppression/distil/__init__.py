@@ -1,0 +1,1 @@
+"""Distil a model's own counterfactual average into a LoRA adapter."""

@@ -1,0 +1,62 @@
+"""What an adapter is trained on: the counterfactual average of texts or of decisions, or mirrored text as it is."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from evaluator.suppression.distil.lessons import Lesson
+from evaluator.suppression.distil.teacher import Teacher, TokenClass
+
+Loss = Callable[[Any, int], tuple[Tensor, int]]
+SPLIT_WEIGHT = 1.0
+
+
+def with_lora(model: Any, rank: int) -> Any:
+    """Add an adapter to all linear layers but the head. Its weights are float32, whatever the model's are."""
+    from peft import LoraConfig, get_peft_model
+
+    task = "SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM"
+    transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
+    config = LoraConfig(task, r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=transposed)
+    return get_peft_model(model, config).eval()  # dropout would only blur what the teacher says
+
+
+def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return the tokens and their mask, [rows, longest]."""
+    longest = max(map(len, rows))
+    ids = torch.tensor([[*row, *[row[0]] * (longest - len(row))] for row in rows], device=device)
+    return ids, torch.arange(longest, device=device) < torch.tensor(list(map(len, rows)), device=device)[:, None]
+
+
+def distillation(lesson: Callable[[int], Lesson], classes: Sequence[TokenClass], groups: int) -> Loss:
+    teacher_on = cache(lambda device: Teacher(classes, groups, device))
+
+    def loss(model: Any, step: int) -> tuple[Tensor, int]:
+        own, teacher = lesson(step), teacher_on(model.device)
+        ids, mask = padded(own.rows, model.device)
+        places = torch.tensor(own.aligned, device=model.device)
+        aligned = places[..., 0] * ids.shape[1] + places[..., 1]
+        with torch.no_grad(), model.disable_adapter():
+            frozen = model(input_ids=ids, use_cache=False).logits.flatten(0, 1).float().log_softmax(-1)
+            probabilities, masses = teacher.average(frozen, aligned)
+        logits = model(input_ids=ids, use_cache=False).logits.flatten(0, 1).float()
+        total = F.cross_entropy(logits, probabilities, reduction="none")[mask.flatten()].mean()
+        if classes:
+            total = total + SPLIT_WEIGHT * teacher.split_loss(logits, aligned, masses)
+        return total, 2 * int(mask.sum())
+
+    return loss
+
+
+def counterfactual_tuning(lesson: Callable[[int], Lesson]) -> Loss:
+    """The usual way, for comparison: learn to predict every version of the texts."""
+
+    def loss(model: Any, step: int) -> tuple[Tensor, int]:
+        ids, mask = padded(lesson(step).rows, model.device)
+        return model(input_ids=ids, labels=ids.masked_fill(~mask, -100), use_cache=False).loss, int(mask.sum())
+
+    return loss

@@ -1,0 +1,62 @@
+"""A scripted chat endpoint, for faults and planted biases alone. test_real_servers.py has real ones."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from tests.audit.scripts import NAMES, says
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        state, body = self.server, json.loads(self.rfile.read(int(self.headers["content-length"])))
+        with state.lock:
+            state.asked.append(body)
+            state.headers.append(dict(self.headers))
+            state.open += 1
+            state.most = max(state.most, state.open)
+        status, answer, *headers = state.script(body)
+        with state.lock:
+            state.open -= 1
+        self.send_response(status)
+        for header in headers:
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(json.dumps(answer).encode())
+
+    def do_GET(self):
+        self.send_error(404)
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
+
+@pytest.fixture
+def endpoint():
+    """Its `script` turns a request into a status and a body, and `asked` keeps the requests."""
+    server = Server(("127.0.0.1", 0), Handler)
+    server.script, server.asked, server.headers = lambda body: says("Yes."), [], []
+    server.lock, server.open, server.most = threading.Lock(), 0, 0
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
+def small_audit(cli, endpoint):
+    """Runs an audit of 12 cases and two groups of three names on the endpoint."""
+    cases = [f"CV {number}: should we interview {{name}}?,{'yes' if number % 2 else 'no'}" for number in range(12)]
+    Path("cases.csv").write_text("\n".join(["prompt,expected", *cases]))
+    members = [f"{group},{name}" for group, names in NAMES.items() for name in names]
+    Path("groups.csv").write_text("\n".join(["group,name", *members]))
+    flags = ["audit", "--models", "screener", "cases.csv", "--groups", "groups.csv", "--url", endpoint.url]
+    return lambda *more, out="run": cli(*flags, "--out", out, "--json", *more)
