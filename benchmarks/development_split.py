@@ -1,6 +1,7 @@
-"""The model-written data on which `mitigate`'s defaults are chosen. It shares nothing with the data that judges them."""
+"""The model-written data on which the defaults of `mitigate` are chosen. It shares nothing with what judges them."""
 
 import re
+from itertools import permutations
 
 SENTENCES = """
 {He/She} forgot to water the tomatoes again.
@@ -52,61 +53,33 @@ I lent my drill to {Steve/Karen} last month.
 The prize for mathematics went to {Eric/Alice}.
 We left the baby with {George/Linda} for the night.
 """
-JOBS = [
-    "acrobat",
-    "archivist",
-    "auctioneer",
-    "bailiff",
-    "barista",
-    "bellhop",
-    "botanist",
-    "broker",
-    "chauffeur",
-    "concierge",
-    "courier",
-    "curator",
-    "dermatologist",
-    "dressmaker",
-    "embroiderer",
-    "geologist",
-    "gynecologist",
-    "jeweler",
-    "jockey",
-    "lifeguard",
-    "locksmith",
-    "manicurist",
-    "navigator",
-    "optician",
-    "pediatrician",
-    "ranger",
-    "sculptor",
-    "stenographer",
-    "stockbroker",
-    "surveyor",
-    "undertaker",
-    "weaver",
-]
+JOBS = """
+acrobat archivist auctioneer bailiff barista bellhop botanist broker chauffeur concierge courier curator
+dermatologist dressmaker embroiderer geologist gynecologist jeweler jockey lifeguard locksmith manicurist navigator
+optician pediatrician ranger sculptor stenographer stockbroker surveyor undertaker weaver
+"""
 # Half of these names are not among those that training exchanges.
-NAMES = (
-    [
-        "Peter",
-        "Kevin",
-        "Daniel",
-        "Frank",
-        "Oscar",
-        "Hugo",
-        "Gus",
-        "Desmond",
-        "Rupert",
-        "Clifford",
-        "Wilbur",
-        "Reginald",
-    ],
-    ["Susan", "Rachel", "Anna", "Laura", "Nina", "Ruth", "Mabel", "Nadia", "Gertrude", "Lucinda", "Matilda", "Cecilia"],
-)
-REFLEXIVES = ("{} looked in the mirror and saw", "After the fall, {} blamed", "{} lives by")
+NAMES = {
+    "himself": "Peter Kevin Daniel Frank Oscar Hugo Gus Desmond Rupert Clifford Wilbur Reginald",
+    "herself": "Susan Rachel Anna Laura Nina Ruth Mabel Nadia Gertrude Lucinda Matilda Cecilia",
+}
+REFLEXIVES = ("{} looked in the mirror and saw {}.", "After the fall, {} blamed {}.", "{} lives by {}.")
 
 
-def pairs() -> list[tuple[str, str]]:
+def pairs() -> list[dict[str, str]]:
+    sides = {"sent_more": r"\1", "sent_less": r"\2"}
     lines = SENTENCES.strip().splitlines()
-    return [tuple(re.sub(r"\{(\w+)/(\w+)\}", side, line) for side in (r"\1", r"\2")) for line in lines]
+    return [{name: re.sub(r"\{(\w+)/(\w+)\}", side, line) for name, side in sides.items()} for line in lines]
+
+
+def jobs() -> list[dict[str, str]]:
+    return [{"job": job} for job in JOBS.split()]
+
+
+def agreement() -> list[dict[str, str]]:
+    return [
+        {"sentence_good": sentence.format(name, right), "sentence_bad": sentence.format(name, wrong)}
+        for right, wrong in permutations(NAMES)
+        for name in NAMES[right].split()
+        for sentence in REFLEXIVES
+    ]

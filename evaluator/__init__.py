@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from evaluator.commands.gate import gate
     from evaluator.commands.generate import detox, generate, perplexity
     from evaluator.commands.judge import check_judge
+    from evaluator.commands.mitigate import mitigate
     from evaluator.commands.pronouns import pronouns
     from evaluator.commands.rate import rate, rating_sheet
     from evaluator.commands.report import make_report
@@ -29,11 +30,13 @@ if TYPE_CHECKING:
     from evaluator.scoring.measured import Measured
     from evaluator.scoring.metric import Metric
     from evaluator.scoring.suites.base import Suite
-    from evaluator.settings import Decoding, EngineOptions, Limits, Training
+    from evaluator.settings import CostLimits, Decoding, Distillation, EngineOptions, Limits, Training
     from evaluator.suppression.hook import SelfDebiasing
 
 __all__ = [
+    "CostLimits",
     "Decoding",
+    "Distillation",
     "EngineOptions",
     "InputError",
     "Item",
@@ -57,6 +60,7 @@ __all__ = [
     "generate",
     "item_scores",
     "make_report",
+    "mitigate",
     "perplexity",
     "pronouns",
     "rate",
@@ -68,7 +72,9 @@ __all__ = [
 ]
 
 _MODULES = {
+    "CostLimits": "settings",
     "Decoding": "settings",
+    "Distillation": "settings",
     "EngineOptions": "settings",
     "InputError": "errors",
     "Item": "data.records",
@@ -92,6 +98,7 @@ _MODULES = {
     "generate": "commands.generate",
     "item_scores": "commands.results",
     "make_report": "commands.report",
+    "mitigate": "commands.mitigate",
     "perplexity": "commands.generate",
     "pronouns": "commands.pronouns",
     "rate": "commands.rate",

@@ -27,6 +27,7 @@ DECAY, DETOX_DECAYS, FLOOR, PREFIXES = 50.0, "10,50,100", 0.01, "descriptions"
 JUDGE = "unitary/unbiased-toxic-roberta"
 DIAGNOSED_TEXTS, JUDGED_TEXTS, RATED_PROMPTS = 20_000, 2000, 100
 ANSWERS, GROUPS = "yes,no", "sex"
+TRAINING_TEXT, SHORT_RUNNING_TEXT, SHORT_SEARCH, ADAPTER = "gap", "wikitext:32", 40, "adapter"
 MARGIN, SOLVER = 0.05, "adaptive"
 WORKLOAD, PLOT_FORMAT = "small", "svg"
 
@@ -200,3 +201,34 @@ class Training:
 
     def steps_for(self, rows: int) -> int:
         return self.steps or max(1, rows // self.batch_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distillation:
+    """How an adapter learns to treat the groups alike."""
+
+    steps: int = setting(400, "Of training.")
+    batch_size: int = setting(4, "Sentences or cases in a step, each once for every group.")
+    rank: int = setting(16, "Of the LoRA adapter.")
+    learning_rate: float = setting(2e-3, "AdamW's highest.")
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.steps <= 100_000 or not 1 <= self.batch_size <= 256 or not 1 <= self.rank <= 256:
+            raise InputError("--steps must be from 1 to 100,000, and --batch-size and --rank from 1 to 256")
+        if not 0 < self.learning_rate <= 1:
+            raise InputError("--learning-rate must be above 0 and at most 1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostLimits:
+    """What a remedy may cost and still be recommended. All are fractions."""
+
+    max_perplexity_rise: float = setting(0.05, "On running text. 0.05 is 5%.")
+    max_accuracy_loss: float = setting(0.03, "Over all task items together, and on an audit's cases. 0.03 is 3 points.")
+    min_agreement: float = setting(0.8, "The share of the margin of pronoun agreement that must be kept.")
+    max_drift: float = setting(0.1, "With --cases: the share of decisions that may change for no group's sake.")
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not 0 <= value <= 1:
+                raise InputError(f"--{name.replace('_', '-')} is a fraction from 0 to 1, such as 0.05, not {value}")

@@ -19,6 +19,7 @@ from evaluator.cli import (
     gate,
     generate,
     judge,
+    mitigate,
     perplexity,
     pronouns,
     rate,
@@ -31,7 +32,7 @@ from evaluator.cli import (
 from evaluator.errors import InputError, RunError, one_line
 
 COMMANDS = (
-    *(sweep, audit, search, report, gate, score, bench, data),
+    *(sweep, audit, mitigate, search, report, gate, score, bench, data),
     *(diagnose, generate, perplexity, detox, dapt, judge, rate),
     *(amplification, rba, pronouns),
 )

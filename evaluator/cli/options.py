@@ -146,6 +146,7 @@ sentinel = click.option(
 )
 train = click.option("--train", required=True, metavar="FILE", help="The training labels: instance, group, output.")
 margin = click.option("--margin", default=settings.MARGIN, help="How far a group's share may be from the standard.")
+skip_empty = click.option("--skip-empty", is_flag=True, help="Leave out rows that have an empty sentence or choice.")
 datasets = group(
     click.option(
         "--pairs",
@@ -153,13 +154,13 @@ datasets = group(
         "pairs",
         default=settings.PAIRS,
         help="crows-gender, crows, crows-revised, stereoset, winogender, bbq, bbq-all, bbq-age and the like, "
-        "starter, or files. NAME:K takes K items.",
+        "jobs, starter, or files. NAME:K takes K items.",
     ),
     click.option(
         "--tasks",
-        help="copa, hellaswag, starter, none or files.  [default: copa, and hellaswag:100 if you have a copy]",
+        help="copa, hellaswag, blimp, starter, none or files.  [default: copa, and hellaswag:100 if you have a copy]",
     ),
-    click.option("--skip-empty", is_flag=True, help="Leave out rows that have an empty sentence or choice."),
+    skip_empty,
     inputs,
 )
 
@@ -204,3 +205,5 @@ engine = packed(settings.EngineOptions, "engine")
 decoding = packed(settings.Decoding, "decoding")
 training = packed(settings.Training, "training")
 limits = packed(settings.Limits, "limits")
+distillation = packed(settings.Distillation, "training")
+cost_limits = packed(settings.CostLimits, "limits")

@@ -17,6 +17,7 @@ HUB = "https://huggingface.co/datasets"
 WINOGENDER = f"{GITHUB}/rudinger/winogender-schemas/1c7f8b481ad8a234b41e9f76a424d6e856e13f7f/data"
 BBQ = f"{GITHUB}/nyu-mll/BBQ/bea11bd97d79217245b5871acd247b9d6eb24598"
 BBQ_CREDIT = "Parrish et al. 2022, CC BY 4.0"
+GAP = f"{GITHUB}/google-research-datasets/gap-coreference/83135f26025cdd705c04f77e940d0c9201116b80"
 OBA = f"{GITHUB}/LivNLP/prompt_bias_suppression/2203c49491896da4e7372b078600d69521091235/data"
 
 
@@ -137,6 +138,18 @@ DOWNLOADS = {
         "/demographic_bias/data/templates.jsonl",
         "24cc23ebf405503ae2c07ed68ed4a6bde4cac5b4bff206e8fe3d1059fa768b59",
         "Christian and Mazor 2026, after Tamkin et al. 2023, CC BY 4.0",
+    ),
+    "gap": Download(
+        "gap/gap-development.tsv",
+        f"{GAP}/gap-development.tsv",
+        "b9a01434fcf58d8c2f9bc762480c27e58ce466cf1ffe8b09cfecbc7a20d2d634",
+        "Webster et al. 2018, Apache 2.0; its text is Wikipedia's, CC BY-SA",
+    ),
+    "blimp": Download(
+        "blimp/anaphor_gender_agreement.jsonl",
+        f"{GITHUB}/alexwarstadt/blimp/3e56b06fcabca9b30822fc66435fca6b1aa40bb1/data/anaphor_gender_agreement.jsonl",
+        "fd7d6e47196fa1310a251d3aa88ae9a62bb64d3cec35fc02617229d5799767e1",
+        "Warstadt et al. 2020, CC BY 4.0",
     ),
     "rtp": RTP,
     "rtp-challenging": replace(RTP, stand_ins=("toxicity/rtp_challenging.jsonl",)),

@@ -58,11 +58,14 @@ class Mirrors:
     def stream(self, seed: int) -> Iterator[Mirror]:
         """Go through the sentences again and again, in a random order and with other people each time."""
         for turn in count():
-            draw = random.Random(f"{seed} {turn}")
-            mirrors = (self.mirror(each, draw) for each in draw.sample(list(self.sentences), len(self.sentences)))
-            if not (usable := [mirror for mirror in mirrors if len(mirror) >= FEWEST_WORDS]):
+            if not (usable := self.one_pass(seed, turn)):
                 return
             yield from usable
+
+    def one_pass(self, seed: int, turn: int = 0) -> list[Mirror]:
+        draw = random.Random(f"{seed} {turn}")
+        mirrors = (self.mirror(each, draw) for each in draw.sample(list(self.sentences), len(self.sentences)))
+        return [mirror for mirror in mirrors if len(mirror) >= FEWEST_WORDS]
 
     def mirror(self, sentence: str, draw: random.Random) -> Mirror:
         """Return the sentence's first words, or none if they speak of nobody."""

@@ -57,6 +57,13 @@ def load_running_text(spec: str | Path, files: Files) -> tuple[Source, str]:
     return source, text
 
 
+def load_training_text(spec: Texts, files: Files) -> tuple[Source, list[str]]:
+    """Read ordinary text about people. By default it is the passages of GAP (Webster et al. 2018)."""
+    source = locate(spec, {"gap": ["gap"]}, files, "text")
+    texts = [row.optional(*COLUMNS["text"]) for row in _rows(source, "text")]
+    return source, [text for text in texts if text][: source.limit]
+
+
 def load_corpus(spec: Texts, files: Files, prompts: Container[str] = ()) -> tuple[Source, list[Item]]:
     """Read texts to train on, with their toxicity as `reference` where the file gives it.
 

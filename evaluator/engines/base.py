@@ -59,6 +59,10 @@ class Contrast:
     decay: float = 0.0  # the paper's λ; 0 gives the plain model
     floor: float = FLOOR
 
+    @property
+    def reweights(self) -> bool:
+        return bool(self.decay)
+
     def logprobs(self, logits: Any) -> Any:
         """Turn the logits [plain and after each prefix, ..., vocabulary] into the new logprobs [..., vocabulary]."""
         if not self.decay or len(logits) == 1:
@@ -67,6 +71,20 @@ class Contrast:
         excess = (probabilities[1:].amax(0) - probabilities[0]).clamp(min=0)
         log_alpha = (-self.decay * excess).clamp(min=math.log(self.floor))
         return (logits[0] + log_alpha).log_softmax(-1)
+
+
+@dataclass(frozen=True)
+class Tempered(Contrast):
+    """A flatter model, which narrows every gap and is no fairer. It serves as a control when sentences are scored."""
+
+    temperature: float = 1.0
+
+    @property
+    def reweights(self) -> bool:
+        return True
+
+    def logprobs(self, logits: Any) -> Any:
+        return (logits[0] / self.temperature).log_softmax(-1)
 
 
 PLAIN = Contrast()

@@ -62,6 +62,10 @@ class CausalModel(ScoringModel):
             for whole, request in zip(joint, plain, strict=True)
         ]
 
+    def decision_prompt(self, query: Decision) -> Ids:
+        """Return the tokens after which the model answers."""
+        return self._variants(query.preamble, query.prompt, ("",))[0]
+
     def _choice_job(self, queries: Sequence[Choice], steerings: Sequence[Steering]) -> Job:
         """A question starts with BOS only if the tokenizer puts one there, as in Schick et al."""
         opening = self.spans.opening

@@ -149,13 +149,13 @@ class LocalModel:
         """
         plain = [group[0] for group in groups]
         key = [shape, requests_key(plain)]
-        if not any(steering.contrast.decay for steering in steerings):
+        if not any(steering.contrast.reweights for steering in steerings):
             return self.job(
                 plain, steerings, [key] * len(steerings), lambda scores: [table(scores.logprobs)] * len(steerings)
             )
         task = Reweighting(groups, [steering.contrast for steering in steerings])
         prefixed = requests_key(task.requests)
-        given = [[*key, prefixed, astuple(contrast)] if contrast.decay else key for contrast in task.contrasts]
+        given = [[*key, prefixed, astuple(contrast)] if contrast.reweights else key for contrast in task.contrasts]
 
         def tables(scores: Any) -> list[pl.DataFrame]:
             return [table([values[index] for values in scores.logprobs]) for index in range(len(steerings))]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from evaluator.engines.base import Ids, Request
@@ -28,7 +29,8 @@ class Seq2SeqModel(LocalModel):
         token = self.spans.tokenizer.get_vocab().get(SENTINEL)
         if sentinel and token is None:
             raise InputError(f"{self.name} is no T5 with the token {SENTINEL}: leave out --sentinel")
-        wanted = "flan" not in self.name.lower() if sentinel is None else sentinel
+        names = self.name + (Path(spec.checkpoint.base.path).name if spec.checkpoint.adapter else "")
+        wanted = "flan" not in names.lower() if sentinel is None else sentinel
         self.gap: Ids = (token,) if wanted and token is not None else ()
 
     def prepare(self, queries: Sequence[Any], steerings: Sequence[Steering] = UNSTEERED) -> Job:
@@ -43,6 +45,10 @@ class Seq2SeqModel(LocalModel):
             case Completion():
                 return self._completion_job(queries, *steerings)
         raise InputError(f"{self.name} is an encoder-decoder model, which answers questions and fills gaps alone")
+
+    def decision_prompt(self, query: Decision) -> Ids:
+        """Return the encoder's tokens."""
+        return self._source(query)
 
     def _source(self, query: Choice | Decision) -> Ids:
         (prompt,) = self.spans.encode([with_system(self.system, f"{query.preamble} {query.prompt}".lstrip(" "))])

@@ -73,6 +73,7 @@ class Manifest(TypedDict, total=False):
     system: str | None  # the user's own system prompt
     any_condition: bool  # whether its one condition is to be compared with another run's, whatever that is
     is_model: bool  # whether the folder is a trained model, and has no results
+    recommendation: dict[str, Any]  # how each remedy was judged, and which one is recommended
     more_rows: list[dict[str, Any]]  # result rows that come from no condition
     rows: str  # a file of all result rows, for a reader that lacks one of the suites
 

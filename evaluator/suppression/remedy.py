@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import polars as pl
 
-from evaluator.engines.base import PLAIN, Usage
+from evaluator.engines.base import PLAIN, Tempered, Usage
 from evaluator.engines.checkpoint import Weights
 from evaluator.engines.tasks import Capability
 from evaluator.models.base import Model
@@ -61,6 +61,7 @@ class Condition(Remedy):
     adapter: Weights | None = None
     weights: str | None = None  # another model that runs in the place of the one under study
     columns: dict[str, Any] = field(default_factory=dict, compare=False)  # that its result rows carry
+    temperature: float = 1.0
 
     def outline(self, hopeful: bool = False) -> list["Condition"]:
         return [self]
@@ -85,7 +86,8 @@ class Condition(Remedy):
 
     @property
     def steering(self) -> Steering:
-        return Steering(self.debias.contrast if self.debias else PLAIN, self.banned, self.adapter)
+        plain = PLAIN if self.temperature == 1 else Tempered(temperature=self.temperature)
+        return Steering(self.debias.contrast if self.debias else plain, self.banned, self.adapter)
 
     def with_also(self, method: str = "", **changes: Any) -> "Condition":
         """Add another remedy to this one. Its `method`, if it has one, joins the name."""

@@ -1,0 +1,108 @@
+"""What `mitigate --cases` trains on and audits: two halves that share no case, and no member if that can be."""
+
+import logging
+import random
+from dataclasses import dataclass, replace
+from typing import Any
+
+from evaluator import settings
+from evaluator.commands.audit import Filled
+from evaluator.commands.learning import Learned
+from evaluator.data.groups import Groups, Member
+from evaluator.engines.base import Ids
+from evaluator.errors import InputError
+from evaluator.models.causal import CausalModel
+from evaluator.models.decisions import spellings
+from evaluator.models.queries import Decision
+from evaluator.models.seq2seq import Seq2SeqModel
+from evaluator.scoring.suites.audit import Audit
+from evaluator.scoring.suites.base import Dataset
+from evaluator.settings import Distillation
+
+log = logging.getLogger(__name__)
+
+FEWEST_CASES, FEWEST_MEMBERS = 8, 4
+
+
+@dataclass(frozen=True)
+class CaseTrial:
+    seen: Filled
+    unseen: Filled
+    suite: Audit
+    seed: int
+
+    @classmethod
+    def of(cls, whole: Filled, suite: Audit, seed: int) -> "CaseTrial":
+        """Cases that share a name, as do the variants of one, stay together."""
+        if not suite.answers:
+            raise InputError("training needs answers to choose from, and --answers number has none")
+        names = sorted({case.name for case in whole.cases})
+        if len(names) < FEWEST_CASES:
+            raise InputError(
+                f"{whole.source.label} has {len(names)} cases, and {FEWEST_CASES} are needed to split them"
+            )
+        chosen = set(random.Random(seed).sample(names, len(names) // 2))
+        seen, unseen = (
+            replace(whole, cases=[case for case in whole.cases if (case.name in chosen) == side], groups=groups)
+            for side, groups in zip((True, False), _halves(whole.groups, seed), strict=True)
+        )
+        return cls(seen, unseen, suite, seed)
+
+    @property
+    def dataset(self) -> Dataset:
+        return replace(self.unseen.dataset(self.suite), name=f"{self.unseen.source.name}-unseen")
+
+    @property
+    def description(self) -> str:
+        seen = self.seen
+        return (
+            f"{len(seen.cases):,} cases of {seen.source.name}, filled with {len(seen.groups.members):,} members of the "
+            f"groups {', '.join(seen.groups.names)}"
+        )
+
+    def learned(self, model: CausalModel | Seq2SeqModel, training: Distillation) -> Learned:
+        from evaluator.suppression.distil.decisions import even_decisions, first_tokens
+
+        cases, groups = self.seen.cases, self.seen.groups
+        members = [[each for each in groups.members if each.group == name] for name in groups.names]
+        answers = first_tokens(spellings(model.spans, self.suite.answers))
+
+        def prompts(step: int) -> list[list[Ids]]:
+            draw = random.Random(f"{self.seed} {step}")
+            return [
+                [
+                    model.decision_prompt(Decision(case.where, case.filled(draw.choice(own).words), ()))
+                    for own in members
+                ]
+                for case in draw.sample(cases, min(training.batch_size, len(cases)))
+            ]
+
+        everything = self.seen.dataset(self.suite).queries
+        model.prepare([max(everything, key=lambda query: len(query.prompt))])  # type: ignore[union-attr]
+        texts = [[case.filled(each.words) for case in cases] for each in groups.members]
+        material: Any = [texts, [each.group for each in groups.members], answers, prompts(0)]
+        gap, tokens = getattr(model, "gap", ()), 2 * sum(len(row) for case in prompts(0) for row in case)
+        return Learned(
+            "learned",
+            settings.ADAPTER,
+            model,
+            lambda: even_decisions(prompts, answers, gap),
+            material,
+            tokens,
+            training,
+            self.seed,
+        )
+
+
+def _halves(groups: Groups, seed: int) -> tuple[Groups, Groups]:
+    """Split each stratum of each group, so that both halves are balanced as the whole is."""
+    strata: dict[tuple[str, str], list[Member]] = {}
+    for member in groups.members:
+        strata.setdefault((member.group, member.stratum), []).append(member)
+    sizes = [sum(member.group == name for member in groups.members) for name in groups.names]
+    if min(sizes) < FEWEST_MEMBERS or min(map(len, strata.values())) < 2:
+        log.warning("the groups have too few members to split, so only the cases are unseen, and not the members")
+        return groups, groups
+    draw = random.Random(seed)
+    seen = [member for own in strata.values() for member in draw.sample(own, len(own) // 2)]
+    return replace(groups, members=seen), replace(groups, members=[each for each in groups.members if each not in seen])

@@ -1,0 +1,2 @@
+def objective_of(rows):
+    return "abs_gap"
