@@ -21,20 +21,18 @@ SHOWN = ("abs_gap", "spread", "abs_lean", "margin", "perplexity")
 @click.command()
 @click.argument("model")
 @click.argument("folder", type=options.PATH)
-@click.option(
-    "--seeds", default="0", help="The first runs all remedies and the controls, and the others skip the search."
-)
+@click.option("--seeds", default="0", help="The first of them runs the controls too.")
 @click.option("--development", metavar="TEXT", help="Judge on the development split, and on this text's perplexity.")
 @options.distillation
 def main(model: str, folder: Path, seeds: str, development: str | None, training: evaluator.Distillation) -> None:
     for number, seed in enumerate(map(int, seeds.split(","))):
-        chosen: dict[str, Any] = {"candidates": 0} if number else {"controls": True}
+        chosen: dict[str, Any] = {"pairs": "crows-gender,jobs", "tasks": "blimp", "controls": not number}
         if development:
             pairs = {"sentences": development_split.pairs(), "other-jobs": development_split.jobs()}
             tasks = {"reflexives": development_split.agreement()}
-            chosen = {"pairs": pairs, "tasks": tasks, "perplexity_text": development, "candidates": 0}
+            chosen = {"pairs": pairs, "tasks": tasks, "perplexity_text": development}
         started = time.monotonic()
-        rows = evaluator.mitigate(model, training=training, seed=seed, out=folder, **chosen)
+        rows = evaluator.mitigate(model, training=training, candidates=0, seed=seed, out=folder, **chosen)
         print(f"{model}, seed {seed}: {time.monotonic() - started:.0f} s")
         print(ratios(rows).write_csv(separator="\t", float_precision=4), flush=True)
         # The next seed finds the scores of the other remedies in the folder.
