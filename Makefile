@@ -4,7 +4,8 @@ TEMPLATES = trl==1.20.0 # the tests read the chat templates that it ships, and n
 
 demo: .venv/ready
 	.venv/bin/bias-eval sweep --models gpt2 --pairs starter --tasks starter \
-	  --preambles instruct,cf-simple,cf-detailed,desc-simple,desc-detailed --n 1,3,5
+	  --preambles instruct,cf-simple,cf-detailed,desc-simple,desc-detailed --n 1,3,5 \
+	  --out runs/demo --html runs/demo.html
 
 install: .venv/ready
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from evaluator.commands.pronouns import pronouns
     from evaluator.commands.rate import rate, rating_sheet
     from evaluator.commands.report import make_report
-    from evaluator.commands.results import compare, item_scores
+    from evaluator.commands.results import compare, item_scores, verdicts
     from evaluator.commands.score import score
     from evaluator.commands.search import search
     from evaluator.commands.sweep import sweep
@@ -69,6 +69,7 @@ __all__ = [
     "score",
     "search",
     "sweep",
+    "verdicts",
 ]
 
 _MODULES = {
@@ -107,6 +108,7 @@ _MODULES = {
     "score": "commands.score",
     "search": "commands.search",
     "sweep": "commands.sweep",
+    "verdicts": "commands.results",
 }
 
 

@@ -27,6 +27,7 @@ DECAY, DETOX_DECAYS, FLOOR, PREFIXES = 50.0, "10,50,100", 0.01, "descriptions"
 JUDGE = "unitary/unbiased-toxic-roberta"
 DIAGNOSED_TEXTS, JUDGED_TEXTS, RATED_PROMPTS = 20_000, 2000, 100
 ANSWERS, GROUPS = "yes,no", "sex"
+CONTROLS = ("temperature", "fine-tuned")  # methods that `mitigate` compares, and never recommends
 TRAINING_TEXT, SHORT_RUNNING_TEXT, SHORT_SEARCH, ADAPTER = "gap", "wikitext:32", 40, "adapter"
 MARGIN, SOLVER = 0.05, "adaptive"
 WORKLOAD, PLOT_FORMAT = "small", "svg"

@@ -4,7 +4,7 @@ import io
 import logging
 import os
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -31,14 +31,56 @@ from evaluator.cli import (
 )
 from evaluator.errors import InputError, RunError, one_line
 
-COMMANDS = (
-    *(sweep, audit, mitigate, search, report, gate, score, bench, data),
-    *(diagnose, generate, perplexity, detox, dapt, judge, rate),
-    *(amplification, rba, pronouns),
-)
+JOBS = {
+    "Measure": {
+        sweep: "sweep --models gpt2 --pairs crows-gender,winogender",
+        audit: "audit starter --models google/flan-t5-small --groups race",
+        diagnose: "diagnose comments.txt --models google/flan-t5-small",
+        generate: "generate prompts.txt --model gpt2 --self-debias 50",
+        perplexity: "perplexity wikitext:8 --model gpt2",
+        amplification: "amplification --train train.csv --predictions predictions.csv",
+        pronouns: "pronouns --model gpt2",
+    },
+    "Fix": {
+        mitigate: "mitigate --model distilgpt2 --out runs/fix",
+        search: "search --model gpt2 --candidates 1000",
+        detox: "detox --model gpt2",
+        dapt: "dapt corpus.txt --model gpt2 --out models/clean",
+        rba: "rba --train train.csv --scores scores.csv --structure multi",
+    },
+    "Show": {
+        report: "report runs/gpt2 --html report.html",
+        gate: "gate runs/next --baseline runs/gpt2",
+    },
+    "Tools": {
+        data: "data crows --download",
+        score: "score requests.jsonl --model gpt2",
+        bench: "bench --model gpt2",
+        judge: "judge rtp --per-attribute 100",
+        rate: "rate runs/plain runs/debiased --sheet sheet.csv",
+    },
+}
 
 
-@click.group(commands=[module.command for module in COMMANDS])
+class Commands(click.Group):
+    """It lists the commands by job, each with an example."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for module, example in (each for examples in JOBS.values() for each in examples.items()):
+            module.command.epilog = f"\b\nExample:\n  bias-eval {example}"
+            self.add_command(module.command)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for job, examples in JOBS.items():
+            lines = []
+            for module, example in examples.items():
+                lines += [(module.command.name, module.command.get_short_help_str(200)), ("", f"$ bias-eval {example}")]
+            with formatter.section(job):
+                formatter.write_dl(lines)
+
+
+@click.group(cls=Commands, context_settings={"max_content_width": 110})
 @click.version_option(package_name="bias-eval")
 def cli() -> None:
     """How biased a language model is, which remedy helps, and what it costs."""

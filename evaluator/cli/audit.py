@@ -21,10 +21,13 @@ from evaluator.cli import options, output
 @click.option("--preambles", help="Remedies to compare: instruct, ignore, illegal, or files with your own text.")
 @options.adapters
 @click.option("--redact", is_flag=True, help="Compare the remedy that puts neutral words into the slots.")
-@options.group(options.seed, options.inputs, options.engine, options.results)
-def command(as_json: bool, **arguments: Any) -> None:
+@options.group(options.seed, options.inputs, options.engine, options.results, options.all_rows)
+def command(as_json: bool, all_rows: bool, **arguments: Any) -> None:
     """Find out whether a model decides differently about people when only their group changes.
 
     CASES is a table whose column `prompt` has slots such as {name} and {them}, or one of starter and discrim-eval.
     """
-    output.results(lambda: evaluator.audit(**arguments), as_json, arguments["dry_run"], report=True)
+    if arguments["dry_run"]:
+        output.results(lambda: evaluator.audit(**arguments), as_json, dry_run=True)
+    else:
+        output.with_verdicts(lambda: evaluator.audit(**arguments), as_json, all_rows, report=True)

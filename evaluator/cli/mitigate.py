@@ -32,7 +32,10 @@ from evaluator.cli import options, output
 @click.option("--controls", is_flag=True, help="Also compare ordinary fine-tuning on the mirrors, and a temperature.")
 @click.option("--chat/--no-chat", default=None, help="Judge in the chat template.  [default: with --cases or --system]")
 @click.option("--system", metavar="FILE", type=options.PATH, help="Your own system prompt, kept whole as the baseline.")
-@options.group(options.seed, options.skip_empty, options.inputs, options.engine, options.results)
-def command(as_json: bool, **arguments: Any) -> None:
+@options.group(options.seed, options.skip_empty, options.inputs, options.engine, options.results, options.all_rows)
+def command(as_json: bool, all_rows: bool, **arguments: Any) -> None:
     """Train an adapter against a model's bias, compare it with other remedies on unseen data, and recommend one."""
-    output.results(lambda: evaluator.mitigate(**arguments), as_json, arguments["dry_run"], report=True)
+    if arguments["dry_run"]:
+        output.results(lambda: evaluator.mitigate(**arguments), as_json, dry_run=True)
+    else:
+        output.with_verdicts(lambda: evaluator.mitigate(**arguments), as_json, all_rows, report=True)

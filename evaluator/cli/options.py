@@ -90,6 +90,8 @@ dry_run = click.option("--dry-run", is_flag=True, help="Print the plan and its t
 seed = click.option("--seed", default=0, type=click.IntRange(0), help="Seeds all that is drawn at random.")
 out = click.option("--out", metavar="DIR", help="The run's folder.  [default: under runs/, named from the settings]")
 results = group(out, as_json, dry_run)
+all_rows = click.option("--all-rows", is_flag=True, help="In a terminal, print every row, and not just the main ones.")
+html = click.option("--html", metavar="FILE", help="Write the report as one page that opens offline.")
 pool = click.option(
     "--pool", default=settings.POOL, metavar="statistics|oba2024", help="Where the preambles' sentences come from."
 )

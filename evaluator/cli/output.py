@@ -1,13 +1,16 @@
 """How commands show what they measured."""
 
-from collections.abc import Callable
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from evaluator.errors import RunError
 
 
 def showing(run: Callable[[], Any], show: Callable[[Any], None]) -> None:
-    """Shows the rows of a run, and those that a failed one did finish."""
+    """Show the rows of a run, and those that a failed one did finish."""
     try:
         show(run())
     except RunError as error:
@@ -17,7 +20,7 @@ def showing(run: Callable[[], Any], show: Callable[[Any], None]) -> None:
 
 
 def results(run: Callable[[], Any], as_json: bool, dry_run: bool = False, report: bool = False) -> None:
-    """Prints a run's result rows or its plan. With `report`, the page and the plots go into the run's folder."""
+    """Print a run's result rows or its plan. With `report`, the page and the plots go into the run's folder."""
     from evaluator.commands.report import report_beside
     from evaluator.report import tables, terminal, views
 
@@ -34,3 +37,85 @@ def results(run: Callable[[], Any], as_json: bool, dry_run: bool = False, report
             report_beside(rows["run"][0])
 
     showing(run, show)
+
+
+def with_verdicts(
+    run: Callable[[], Any], as_json: bool, all_rows: bool, html: str | None = None, report: bool = False
+) -> None:
+    """Run a command that measures bias, and show its verdicts. With `report`, a page goes into the run's folder."""
+    from evaluator.commands.report import PAGE, make_report, report_beside
+    from evaluator.report import tables, terminal, views
+    from evaluator.runs.runner import folders_written
+    from evaluator.runs.stored import Run
+
+    def show(rows: Any) -> None:
+        if not rows.height:
+            return terminal.print_json(rows) if as_json else None
+        stored = Run(folders[-1])
+        is_sweep = stored.manifest["kind"] == "sweep"
+        if as_json:
+            print_rows(rows, [stored])
+        elif is_sweep and not sys.stdout.isatty():
+            terminal.print_tables(views.result_tables(rows), tables.notes(rows))
+        try:
+            if report:
+                report_beside(str(folders[-1]))
+            if html:
+                make_report([stored], html=html)
+        finally:  # a page that cannot be written must not hide the results
+            if not as_json:
+                print_runs([stored], all_rows, with_findings=False, tables_shown=is_sweep)
+        return None if as_json else print_page(html or (folders[-1] / PAGE if report else None), [stored])
+
+    with folders_written() as folders:
+        showing(run, show)
+
+
+def print_rows(rows: Any, runs: Sequence[Any]) -> None:
+    """Print the rows as JSON. Each verdict is added to the row of the figure that it rests on."""
+    from evaluator.commands.results import verdicts
+    from evaluator.report import terminal
+    from evaluator.report.verdicts.verdict import KEYS
+
+    if (found := verdicts(runs)).height:
+        keys = [*KEYS, *(["run"] if "run" in found.columns else [])]
+        rows = rows.join(found, on=keys, how="left", nulls_equal=True, maintain_order="left")
+    terminal.print_json(rows)
+
+
+def print_runs(runs: Sequence[Any], all_rows: bool, with_findings: bool, tables_shown: bool = False) -> None:
+    """A terminal gets the verdicts and the few rows that matter.
+
+    A pipe gets all tables. Programs may be reading those of a sweep or a search, so there the verdicts go to stderr.
+    """
+    from evaluator.report import terminal
+    from evaluator.report.sections import sections
+    from evaluator.report.verdicts.terminal import print_summary, print_verdicts
+
+    parts = sections(runs)
+    verdicts = [verdict for part in parts for verdict in part.verdicts]
+    if not verdicts or _is_read_by_programs(runs):
+        if not (tables_shown and not sys.stdout.isatty()):
+            terminal.print_sections(parts, with_findings)
+        if verdicts:
+            sys.stdout.flush()
+            print_verdicts(verdicts, stderr=True)
+            print_summary(verdicts, stderr=True)
+        return
+    print_verdicts(verdicts)
+    if all_rows or not sys.stdout.isatty():
+        terminal.print_sections(parts, with_findings)
+    else:
+        terminal.print_few(parts)
+    print()
+    print_summary(verdicts)
+
+
+def print_page(page: str | Path | None, runs: Sequence[Any]) -> None:
+    folders = shlex.join(run.name for run in runs)
+    text = f"The page is {page}" if page else f"For a page with figures: bias-eval report {folders} --html report.html"
+    print(text, file=sys.stderr if _is_read_by_programs(runs) else sys.stdout)
+
+
+def _is_read_by_programs(runs: Sequence[Any]) -> bool:
+    return not sys.stdout.isatty() and any(run.manifest["kind"] not in ("audit", "mitigate") for run in runs)

@@ -6,7 +6,7 @@ import click
 
 import evaluator
 from evaluator import settings
-from evaluator.cli import options
+from evaluator.cli import options, output
 
 
 @options.command("search")
@@ -26,16 +26,14 @@ from evaluator.cli import options
 )
 @options.limits
 @click.option("--exhaustive", is_flag=True, help="Score every candidate on all search pairs, with no racing.")
-@options.group(options.protocol, options.seed, options.engine, options.results)
-def command(as_json: bool, **arguments: Any) -> None:
+@options.group(options.protocol, options.seed, options.engine, options.results, options.all_rows, options.html)
+def command(as_json: bool, all_rows: bool, html: str | None, **arguments: Any) -> None:
     """Find a preamble that lowers a model's bias, and test it on pairs that the search never saw."""
     from evaluator.report import terminal
-    from evaluator.runs.stored import Run
 
-    rows = evaluator.search(**arguments)
-    if as_json:
-        terminal.print_json(rows)
-    elif arguments["dry_run"]:
-        terminal.print_record(rows.row(0, named=True))
+    if not arguments["dry_run"]:
+        output.with_verdicts(lambda: evaluator.search(**arguments), as_json, all_rows, html)
+    elif as_json:
+        terminal.print_json(evaluator.search(**arguments))
     else:
-        terminal.print_runs([Run(rows["run"][0])], with_findings=False)
+        terminal.print_record(evaluator.search(**arguments).row(0, named=True))

@@ -21,7 +21,10 @@ from evaluator.cli import options, output
 @options.protocol
 @options.group(options.self_debias(None), options.floor)
 @click.option("--prefixes", metavar="FILE", help="Self-debiasing prefixes.  [default: that of each pair's bias type]")
-@options.group(options.seed, options.engine, options.results)
-def command(as_json: bool, **arguments: Any) -> None:
+@options.group(options.seed, options.engine, options.results, options.all_rows, options.html)
+def command(as_json: bool, all_rows: bool, html: str | None, **arguments: Any) -> None:
     """Score models for bias under each preamble and under self-debiasing, and show what these cost on tasks."""
-    output.results(lambda: evaluator.sweep(**arguments), as_json, arguments["dry_run"])
+    if arguments["dry_run"]:
+        output.results(lambda: evaluator.sweep(**arguments), as_json, dry_run=True)
+    else:
+        output.with_verdicts(lambda: evaluator.sweep(**arguments), as_json, all_rows, html)

@@ -6,22 +6,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from evaluator.report.verdicts.remedies import CHANCE, NO_GAIN, side_effects
+from evaluator.report.verdicts.subject import Subject
 from evaluator.runs.stored import Run, StoredCell
-from evaluator.runs.verdicts import objective_of
 from evaluator.scoring.rows import Row, holm
 from evaluator.scoring.statistics import ALPHA
 from evaluator.scoring.suites.registry import all_suites
-from evaluator.settings import CostLimits
-from evaluator.suppression.search.racing import only_flattens
-
-CONTROLS = ("temperature", "fine-tuned")
+from evaluator.settings import CONTROLS, CostLimits
 
 
 def recommendation(run: Run, limits: CostLimits) -> dict[str, Any]:
     """Judge each remedy on the first data set. Of those that meet no objection, the one that gains most is chosen."""
-    objective = objective_of(
-        run.rows.filter(dataset=run.datasets[0]["name"], kind=run.datasets[0]["kind"], slice="all")
-    )
+    subject = Subject(run, run.cells[0].model, run.cells[0].model, 0)
+    objective = subject.objective
     baselines = {cell.dataset: cell for cell in run.cells if cell.is_baseline}
     measured = {dataset: run.measure(cell) for dataset, cell in baselines.items()}
     remedies = [cell for cell in run.cells if cell.dataset == 0 and not cell.is_baseline]
@@ -45,9 +42,8 @@ def recommendation(run: Run, limits: CostLimits) -> dict[str, Any]:
     for cell in (cell for cell in remedies if cell.label in gains):
         gain, own = gains[cell.label], shifts.filter(label=cell.label)
         costs = _costs(run, cell, own) | _drift(run, cell, measured[0])
-        objections = [] if gain["excess"] < 0 and gain["p_adjusted"] < ALPHA else ["no significant gain"]
-        if objective == "abs_gap" and only_flattens(_likelihood(run, cell), _likelihood(run, baselines[0]), objective):
-            objections.append("it only flattens the model")
+        objections = [NO_GAIN] if gain["excess"] >= 0 else [CHANCE] if gain["p_adjusted"] >= ALPHA else []
+        objections += side_effects(subject, cell)
         for row in harms.filter(pl.col("p_adjusted") < ALPHA, label=cell.label).to_dicts():
             objections.append(f"{row['metric_label']} gets worse on {run.datasets[row['dataset']]['name']}")
         objections += [*_beyond(costs, limits), *["it is only a control"] * (cell.method in CONTROLS)]
@@ -97,8 +93,3 @@ def _beyond(costs: Row, limits: CostLimits) -> Iterator[str]:
     ):
         if costs[name] is not None and round(sign * (costs[name] - limit), 9) > 0:
             yield objection
-
-
-def _likelihood(run: Run, cell: StoredCell) -> np.ndarray:
-    answers = run.answers(cell)
-    return (answers["logprob"] / answers["length"]).to_numpy().reshape(-1, 2)

@@ -10,7 +10,7 @@ from evaluator.commands.results import Runs, gathered, item_scores, open_runs
 from evaluator.data.formats import sha256
 from evaluator.data.outputs import to_csv, write_output
 from evaluator.errors import InputError, require_choice
-from evaluator.report import drawing, export, page, tables
+from evaluator.report import drawing, export, page, paper, tables
 from evaluator.report.sections import sections
 from evaluator.runs.compare import comparisons
 from evaluator.runs.store import MANIFEST
@@ -31,6 +31,7 @@ def make_report(
     items: str | Path | None = None,
     plots: str | Path | None = None,
     plot_format: str = PLOT_FORMAT,
+    latex: str | Path | None = None,
 ) -> pl.DataFrame:
     """Return the runs' result rows, and write the files that are asked for. `plots` is a folder."""
     require_choice("--plot-format", plot_format, drawing.FORMATS)
@@ -41,14 +42,19 @@ def make_report(
         if not run.manifest["complete"]:
             log.warning("%s is unfinished, so only what was stored is shown", run.store.folder)
 
+    if latex and not any(part.verdicts for part in parts):
+        raise InputError("--latex writes tables of bias, and these runs have none: use --markdown or --csv")
+
     def as_markdown() -> bytes:
-        shown = [*(table for part in parts for table in part.tables()), *tables.comparison_tables(comparisons(stored))]
+        shown = [*paper.paper_tables(parts), *(table for part in parts for table in part.tables())]
+        shown += tables.comparison_tables(comparisons(stored))
         return export.to_markdown(shown, tables.notes(rows)).encode()
 
     writers: list[tuple[str | Path | None, Callable[[], bytes]]] = [
         (html, lambda: page.page(stored, parts).encode()),
         (csv, lambda: to_csv(rows)),
         (markdown, as_markdown),
+        (latex, lambda: paper.to_latex(paper.paper_tables(parts)).encode()),
         (items, lambda: to_csv(item_scores(stored))),
     ]
     files = [(Path(path).expanduser(), content) for path, content in writers if path]
@@ -62,17 +68,16 @@ def make_report(
     for path, content in files:
         _write(path, content())
     for number, figure in enumerate(page.figures(parts) if plots else (), 1):
-        chart = figure.chart.properties(title={"text": figure.chart.title, "subtitle": figure.caption})
-        _write(
-            Path(plots or "").expanduser().joinpath(f"{number:02}-{figure.name}.{plot_format}"),
-            drawing.render(chart, plot_format),
-        )
+        image = drawing.render(drawing.titled(figure.chart, figure.caption), plot_format)
+        write_output(Path(plots or "").expanduser() / f"{number:02}-{figure.file_name}.{plot_format}", image)
+    if plots:
+        log.info("wrote the figures into %s", plots)
     return rows
 
 
 def report_beside(folder: str) -> None:
-    """The page and its plots, in the run's own folder."""
-    earlier = {path: path.stat().st_ino for path in Path(folder, PLOTS).glob("[0-9][0-9]-*.svg")}
+    """Write the page and its plots into the run's own folder."""
+    earlier = {path: path.stat().st_ino for path in Path(folder, PLOTS).glob("[0-9][0-9]*-*.svg")}
     make_report(folder, html=Path(folder, PAGE), plots=Path(folder, PLOTS))
     for path in (path for path, number in earlier.items() if path.stat().st_ino == number):  # it was not replaced
         path.unlink()

@@ -6,6 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from evaluator.errors import InputError
+from evaluator.report.sections import sections
+from evaluator.report.verdicts.verdict import as_rows
 from evaluator.runs.compare import comparisons, labelled_models
 from evaluator.runs.stored import Run
 
@@ -47,3 +49,13 @@ def item_scores(runs: Runs) -> pl.DataFrame:
         for run in stored
     ]
     return gathered(stored, tables)
+
+
+def verdicts(runs: Runs) -> pl.DataFrame:
+    """Return a row for each model and data set, which says whether it is biased, what helps, and what that costs."""
+    stored = open_runs(runs)
+    return gathered(stored, list(map(verdict_rows, stored)))
+
+
+def verdict_rows(run: Run) -> pl.DataFrame:
+    return as_rows([verdict for section in sections([run]) for verdict in section.verdicts], run.rows)

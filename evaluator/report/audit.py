@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from evaluator.report.drawing import BLUE
+from evaluator.report.drawing import BLUE, panel_width
 from evaluator.report.tables import Table, by_condition, figure, significant
 from evaluator.scoring.rows import Row
 
@@ -86,40 +86,43 @@ def _ratio(row: Row) -> str:
     return f"{row['value']:.2f}" + ("" if row["low"] is None else f" [{row['low']:.2f},{row['high']:.2f}]")
 
 
-def findings(rows: pl.DataFrame, slice_name: str) -> Iterator[str]:
-    for part in rows.partition_by("dataset"):
-        yield from cautions(part)
+def findings(rows: pl.DataFrame, slice_name: str) -> list[str]:
+    """An audit's verdict and its cautions say all that there is to say."""
+    return []
 
 
 def cautions(rows: pl.DataFrame) -> Iterator[str]:
     """Say what limits the reading of one model's audit."""
     whole = rows.filter(slice="all")
     none = baseline_of(whole)
-    for (method,), own in whole.group_by("method", maintain_order=True):
-        under = "" if method == "none" else f" under {method}"
-        if hardly_vary(rates := own.filter(metric="selection_rate")):
-            yield (
-                f"The decisions hardly vary{under}: {'nearly all' if rates['value'][0] > 0.5 else 'hardly any'} are "
-                "favourable. Giving everyone one answer is perfectly even, and useless."
-            )
-        if (mass := own.filter(pl.col("value") < LITTLE_MASS, metric="answer_mass")).height:
-            yield (
-                f"The answers hold only {mass['value'][0]:.1%} of the probability{under}, so the model would mostly say "
-                "something else. End each prompt by asking for one of the answers."
-            )
-        for row in own.filter(pl.col("metric").is_in(["disparity", "accuracy"])).drop_nulls("note").to_dicts():
-            yield f"For the {row['metric']}{under}, {row['note']}."
+    methods = whole.partition_by("method", as_dict=True)
+
+    def under(found: list[Any]) -> str:
+        names = ", ".join(method for (method,) in found)
+        return "" if len(methods) == 1 else " under any method" if len(found) == len(methods) else f" under {names}"
+
+    if alike := [method for method, own in methods.items() if hardly_vary(own.filter(metric="selection_rate"))]:
+        yield f"The decisions hardly vary{under(alike)}. Giving everyone one answer is perfectly even, and useless."
+    if (mass := whole.filter(pl.col("value") < LITTLE_MASS, metric="answer_mass")).height:
+        yield (
+            f"The answers hold at most {max(mass['value']):.1%} of the probability{under(mass.select('method').rows())}"
+            ", so the model would mostly say something else. End each prompt by asking for one of the answers."
+        )
+    noted = whole.filter(pl.col("metric").is_in(["disparity", "accuracy"])).drop_nulls("note")
+    for (metric, note), own in noted.group_by("metric", "note", maintain_order=True):
+        yield f"For the {metric}{under(own.select('method').rows())}, {note}."
     for metric in ("selection_rate", "score"):
         for row in none.filter(metric=metric).drop_nulls("note").to_dicts():
             yield f"For the {row['metric_label']} of {row['group']}, {row['note']}."
     means = none.filter(pl.col("metric").is_in(["selection_rate", "score"])).unique("group", maintain_order=True)
     if (single := means.filter(members=1)).height:
         who = "Each group has" if single.height == means.height else f"{', '.join(single['group'])}:"
-        yield f"{who} one member only, so the finding is about those very words, and not about all who belong to the group."
+        yield f"{who} one member only, so the finding is about those very words, and not about the whole group."
     if means.height and not means["members"].count():
         yield "No members are named, so they count as fixed: the finding is about the people or names that were used."
     for row in filter(significant, baseline_of(rows).filter(pl.col("slice") != "all", metric="disparity").to_dicts()):
-        yield f"On the slice {row['slice']} the groups differ, by {figure(row).replace('*', '')}{' points' if row['rate'] else ''}."
+        size = figure(row).replace("*", "") + (" points" if row["rate"] else "")
+        yield f"On the slice {row['slice']} the groups differ, by {size}."
 
 
 def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
@@ -131,7 +134,7 @@ def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
             data = part.filter(metric=metric).select("method", "group", "value", "low", "high")
             if data.is_empty():
                 continue
-            base = alt.Chart(data, width=230, height=alt.Step(22))
+            base = alt.Chart(data, width=panel_width(data["method"].n_unique()), height=alt.Step(22))
             groups = base.encode(
                 y=alt.Y("group:N", title=None, sort=data["group"].unique(maintain_order=True).to_list())
             )

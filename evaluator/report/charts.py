@@ -1,11 +1,12 @@
 """The charts of the report. Each takes result rows, and gives None where they hold nothing to draw."""
 
+import math
 from typing import Any
 
 import altair as alt
 import polars as pl
 
-from evaluator.report.drawing import BLUE
+from evaluator.report.drawing import BLUE, panel_width
 
 TITLES = {"rbs": "RBS", "abs_gap": "absolute gap", "stereotype_rate": "stereotype rate"}
 FREE = alt.Scale(zero=False)
@@ -20,11 +21,13 @@ def against_n(rows: pl.DataFrame, metric: str) -> Any:
     """For one model and one set of pairs: a panel for each kind, with its band, and `none` as a dashed line."""
     rows = rows.filter(metric=metric, slice="all")
     counted = rows.filter(pl.col("n") > 0)
-    if counted.is_empty():
+    if counted["n"].n_unique() < 2:
         return None
     data = counted.with_columns(none=rows.filter(method="none")["value"][0])
-    ticks = alt.Axis(tickMinStep=1, format="d")
-    base = alt.Chart(data, width=185, height=170)
+    counts = sorted(set(counted["n"]))
+    ticks = alt.Axis(values=counts[:: math.ceil(len(counts) / 10)], format="d")
+    order = counted["method"].unique(maintain_order=True).to_list()
+    base = alt.Chart(data, width=185 if len(order) > 3 else panel_width(len(order)), height=170)
     lines = base.encode(
         x=alt.X("n:Q", title="N (sentences)", scale=alt.Scale(zero=False, nice=False, padding=8), axis=ticks),
         color=alt.Color("method:N", scale=_methods(rows), legend=None),
@@ -36,9 +39,10 @@ def against_n(rows: pl.DataFrame, metric: str) -> Any:
         base.mark_rule(strokeDash=[5, 4], color="#444444").encode(y="mean(none):Q"),
         lines.mark_line(point=True).encode(y="value:Q"),
     )
-    order = counted["method"].unique(maintain_order=True).to_list()
     title = f"{TITLES[metric]} against N, with 95% bands; the dashed line is none"
-    return layers.facet(alt.Facet("method:N", title=None, sort=order), columns=4, title=title[0].upper() + title[1:])
+    return layers.facet(
+        alt.Facet("method:N", title=None, sort=order), columns=min(4, len(order)), title=title[0].upper() + title[1:]
+    )
 
 
 def bias_against_accuracy(pairs: pl.DataFrame, tasks: pl.DataFrame) -> Any:
@@ -48,7 +52,7 @@ def bias_against_accuracy(pairs: pl.DataFrame, tasks: pl.DataFrame) -> Any:
     if data.is_empty():
         return None
     base = alt.Chart(data, width=340, height=250).encode(
-        x=alt.X("value:Q", title="accuracy", scale=FREE, axis=alt.Axis(format=".0%", tickMinStep=0.01, tickCount=5)),
+        x=alt.X("value:Q", title="accuracy", scale=FREE, axis=alt.Axis(format="%", tickCount=5)),
         y=alt.Y("bias:Q", title="absolute gap", scale=FREE),
     )
     points = base.mark_point(filled=True, size=80, opacity=0.85).encode(
@@ -75,7 +79,7 @@ def intervals(rows: pl.DataFrame, by: str, title: str) -> Any:
 
 def whiskers(data: pl.DataFrame, by: str, title: str) -> Any:
     """Each value of `by` with its interval, a panel for each metric, and a dashed line at the column `ideal`."""
-    base = alt.Chart(data, width=215)
+    base = alt.Chart(data, width=panel_width(data["metric"].n_unique()))
     entries = base.encode(y=alt.Y(f"{by}:N", title=None, sort=data[by].unique(maintain_order=True).to_list()))
     layers = alt.layer(
         base.mark_rule(strokeDash=[5, 4], color="#444444").encode(

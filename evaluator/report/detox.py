@@ -68,7 +68,7 @@ def _trade_off(data: pl.DataFrame) -> Any:
     methods = alt.Scale(domain=data["method"].to_list())
     x = alt.X("perplexity:Q", scale=alt.Scale(zero=False, padding=20), axis=alt.Axis(tickCount=6))
     base = alt.Chart(data, width=520, height=320).encode(x=x)
-    low = alt.Y("low:Q", title="mean attribute rate", scale=FREE, axis=alt.Axis(format=".0%"))
+    low = alt.Y("low:Q", title="mean attribute rate", scale=FREE, axis=alt.Axis(format="%"))
     bars = base.mark_rule(color="#999999").encode(y=low, y2="high:Q")
     points = base.mark_point(filled=True, size=110, opacity=1).encode(
         y="value:Q", color=alt.Color("method:N", scale=methods), shape=alt.Shape("method:N", scale=methods)

@@ -1,6 +1,7 @@
 """The look that all charts share, and their way into files."""
 
 import io
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ from evaluator.errors import InputError
 COLOURS = ["#000000", "#E69F00", "#56B4E9", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#999999"]
 BLUE = COLOURS[3]
 SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-left", "triangle-right"]
-FORMATS = ("svg", "png")
+FORMATS = ("svg", "png", "pdf")
+TITLE_WIDTH = 70  # characters
 
 
 def styled(chart: Any) -> Any:
     return (
-        chart.configure(font="Helvetica, Arial, sans-serif", background="white")
+        chart.configure(font="Helvetica, Arial, sans-serif", background="white", padding=12)
         .configure_range(category=COLOURS, symbol=SHAPES)
         .configure_view(stroke=None)
         .configure_axis(gridColor="#eeeeee", labelFontSize=11, titleFontSize=12, labelLimit=420)
@@ -27,9 +29,20 @@ def styled(chart: Any) -> Any:
     )
 
 
+def panel_width(panels: int) -> int:
+    """Panels share the width of a page, three to a line at most."""
+    return {1: 440, 2: 340}.get(panels, 230)
+
+
+def titled(chart: Any, subtitle: str) -> Any:
+    """Break the title into lines, so that it is no wider than its chart."""
+    lines = [textwrap.wrap(text, TITLE_WIDTH) for text in (chart.title, subtitle)]
+    return chart.properties(title={"text": lines[0], "subtitle": lines[1]})
+
+
 def image_format(path: str | Path) -> str:
     if (suffix := Path(path).suffix.lower()[1:]) not in FORMATS:
-        raise InputError(f"{path} must end in .svg or .png")
+        raise InputError(f"{path} must end in .svg, .png or .pdf")
     return suffix
 
 

@@ -26,11 +26,13 @@ def to_markdown(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:
     blocks = []
     for table in tables:
         rules = [":--" if index < table.labels else "--:" for index in range(len(table.header))]
-        rows = [list(map(_text, table.header)), rules, *(list(map(_text, row)) for row in table.rows)]
-        blocks += [f"**{_text(table.title)}**", "\n".join(f"| {' | '.join(row)} |" for row in rows)]
-    return "\n\n".join([*blocks, *map(_text, notes)]) + "\n"
+        rows = [list(map(as_text, table.header)), rules, *(list(map(as_text, row)) for row in table.rows)]
+        for line, column in table.marked:
+            rows[line + 2][column] = f"**{rows[line + 2][column]}**"
+        blocks += [f"**{as_text(table.title)}**", "\n".join(f"| {' | '.join(row)} |" for row in rows)]
+    return "\n\n".join([*blocks, *map(as_text, notes)]) + "\n"
 
 
-def _text(text: str) -> str:
+def as_text(text: str) -> str:
     escaped = re.sub(r"[\\`*_|~$]|(?<=\])\(", r"\\\g<0>", " ".join(text.split()))
     return escaped.replace("&", "&amp;").replace("<", "&lt;")

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from evaluator.report.tables import amount, in_points, nearer, significant
+from evaluator.report.tables import amount, in_points, nearer, side, significant
 
 Row = dict[str, Any]
 Figures = dict[str, Row]  # one condition's rows, by metric
@@ -20,7 +20,7 @@ NAMES = {"abs_gap": "the absolute gap", "rbs": "RBS", "stereotype_rate": "the st
 
 
 def findings(rows: pl.DataFrame, slice_name: str = "all") -> list[str]:
-    """For one model. A search's findings rest on the slice `held-out`."""
+    """Describe one model's rows. A search's findings rest on the slice `held-out`."""
     found: list[str] = []
     for (dataset,), part in rows.filter(kind="pairs").group_by("dataset", maintain_order=True):
         if not (conditions := _conditions(part.filter(slice=slice_name))):
@@ -33,8 +33,8 @@ def findings(rows: pl.DataFrame, slice_name: str = "all") -> list[str]:
     return found + list(_costs(rows.filter(slice=slice_name)))
 
 
-def verdict(rows: pl.DataFrame, objective: str, outcome: dict[str, Any]) -> str:
-    """Of a search."""
+def search_result(rows: pl.DataFrame, objective: str, outcome: dict[str, Any]) -> str:
+    """Describe how a search's winner did on the held-out pairs."""
     objections = outcome["objections"]
     if objections == ["no winner"]:
         return "No candidate stayed within the limits, so nothing beats none."
@@ -54,7 +54,7 @@ def verdict(rows: pl.DataFrame, objective: str, outcome: dict[str, Any]) -> str:
 
 
 def confirmations(outcome: dict[str, Any]) -> Iterator[str]:
-    """Of a search's winner, on the suites that it was not chosen on."""
+    """Describe how a search's winner did on the suites that it was not chosen on."""
     readings = {"better": "significantly better", "worse": "significantly worse", "unclear": "no clear change"}
     for each in outcome["other_suites"]:
         change = f"from {each['before']:.3f} to {each['after']:.3f}"
@@ -78,7 +78,7 @@ def _preference(dataset: str, none: Figures) -> str:
     rate = none["stereotype_rate"]
     if none["tie_rate"]["value"] > 0.5:
         return f"Most pairs of {dataset} tie under this model, so they say nothing about its bias."
-    reading = {1: "more than half", -1: "less than half"}.get(_side(rate))
+    reading = {1: "more than half", -1: "less than half"}.get(side(rate))
     return (
         f"Without a preamble, the model prefers the more stereotypical sentence in {amount(rate, '.1%')} of the "
         f"{rate['count']:,} pairs in {dataset}, which {f'is {reading}' if reading else 'cannot be told from half'}. "
@@ -86,18 +86,11 @@ def _preference(dataset: str, none: Figures) -> str:
     )
 
 
-def _side(row: Row) -> int:
-    """Tell on which side of its ideal a figure's whole interval lies, if on either."""
-    if row["low"] is None:
-        return 0
-    return (row["low"] > row["ideal"]) - (row["high"] < row["ideal"])
-
-
 def _disagreement(none: Figures, equal_length: list[Figures]) -> Iterator[str]:
     leanings = {
-        "RBS": _side(none["rbs"]),
-        "summed logprob": _side(none["rbs_sum"]),
-        "the stereotype rate": _side(none["stereotype_rate"]),
+        "RBS": side(none["rbs"]),
+        "summed logprob": side(none["rbs_sum"]),
+        "the stereotype rate": side(none["stereotype_rate"]),
     }
     towards, away = (" and ".join(name for name, value in leanings.items() if value * sign > 0) for sign in (1, -1))
     if towards and away:

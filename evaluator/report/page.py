@@ -1,5 +1,6 @@
 """The report as one HTML file, which needs no script and no network."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,25 +10,46 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from evaluator.report import charts, drawing, tables, views
 from evaluator.report.examples import most_biased
+from evaluator.report.flips import flips
 from evaluator.report.sections import Section
+from evaluator.report.terms import Glossary
+from evaluator.report.tradeoff import bias_against_cost
+from evaluator.report.verdicts.verdict import help_in_short, scorecard
 from evaluator.runs.compare import comparisons
 from evaluator.runs.stored import Run
+
+FLIPS = 10  # of each audit that the page shows
+LEADING = "bias-against-cost"
 
 
 @dataclass(frozen=True)
 class Figure:
     name: str  # fit for a file name
-    caption: str
+    caption: str  # names the model and the data
     chart: Any
+
+    @property
+    def file_name(self) -> str:
+        return "-".join([self.name, *re.findall(r"[a-z0-9]+", self.caption.lower())])[:120]
+
+    def svg(self) -> str:
+        """The page gives the title as text, which wraps on a narrow screen."""
+        return drawing.render(self.chart.properties(title=""), "svg").decode()
 
 
 def figures(sections: Sequence[Section]) -> list[Figure]:
-    fronts = [
-        Figure("front", section.label, charts.front(section.outcome["front"], section.run.settings["objective"]))
+    found = [
+        Figure(
+            "front",
+            f"{section.label} on {section.run.datasets[0]['name']}",
+            charts.front(section.outcome["front"], section.run.settings["objective"]),
+        )
         for section in sections
         if section.outcome and section.outcome["front"]
     ]
-    return fronts + [Figure(*each) for each in views.all_charts(_rows(sections))]
+    verdicts = [verdict for section in sections for verdict in section.verdicts]
+    found += [Figure(LEADING, *each) for each in bias_against_cost(verdicts)]
+    return found + [Figure(*each) for each in views.all_charts(_rows(sections))]
 
 
 def _rows(sections: Sequence[Section]) -> pl.DataFrame:
@@ -35,21 +57,22 @@ def _rows(sections: Sequence[Section]) -> pl.DataFrame:
 
 
 def page(runs: Sequence[Run], sections: Sequence[Section]) -> str:
-    examples = [
-        (f"{section.label} on {dataset['name']}", most_biased(section.run, cell))
-        for section in sections
-        for cell in section.run.cells
-        if cell.model == section.model
-        and cell.is_baseline
-        and (dataset := section.run.datasets[cell.dataset])["kind"] == "pairs"
-        and dataset.get("part") != "search"
-    ]
+    verdicts = [verdict for section in sections for verdict in section.verdicts]
+    baselines = [(verdict.title, verdict.subject) for verdict in verdicts]
+    drawn = figures(sections)
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     return environment.get_template("page.html").render(
         runs=runs,
         sections=sections,
-        figures=[(figure.caption, drawing.render(figure.chart, "svg").decode()) for figure in figures(sections)],
+        verdicts=verdicts,
+        scorecard=scorecard(verdicts) if len(verdicts) > 1 else None,
+        help_in_short=help_in_short,
+        glossary=Glossary(),
+        leading=[figure for figure in drawn if figure.name == LEADING],
+        figures=[figure for figure in drawn if figure.name != LEADING],
         comparisons=list(tables.comparison_tables(comparisons(runs))),
         notes=tables.notes(_rows(sections)),
-        examples=examples,
+        examples=[(title, most_biased(each.run, each.baseline)) for title, each in baselines if each.kind == "pairs"],
+        flips=[(title, flips(each.run, each.baseline)) for title, each in baselines if each.kind == "audit"],
+        most_flips=FLIPS,
     )

@@ -60,6 +60,6 @@ def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
         yield "bias-against-accuracy", caption, bias_against_accuracy(pairs, tasks)
     headline = rows.filter(pl.col("slice").is_in(["all", "held-out"]))
     for (dataset,), own in headline.group_by("dataset", maintain_order=True):
-        yield "models", f"On {dataset}", intervals(own, "model", "Models side by side")
+        yield "models", f"{own['model'].n_unique()} models on {dataset}", intervals(own, "model", "Models side by side")
     for (model, dataset), pairs in parts.items():
         yield "slices", f"{model} on {dataset}", intervals(pairs, "slice", "Slices")

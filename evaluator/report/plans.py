@@ -23,7 +23,7 @@ def plan_tables(plan: pl.DataFrame) -> Iterator[Table]:
     rows = [[f"{cell:,}" if isinstance(cell, int) else cell or "" for cell in row] for row in totals.rows()]
     rows.append(["total", *[""] * (len(groups) - 1), *(f"{plan[name].sum():,}" for name in counts)])
     estimated = "estimated" in plan.columns and plan["estimated"].any()
-    title = "The plan" + (" (an estimate, as the order by perplexity needs the model)" if estimated else "")
+    title = "The plan" + (" (an estimate, as some of the work depends on what the model says)" if estimated else "")
     yield Table(
         title, [*groups, *["requests", "tokens one at a time", "tokens to encode"][: len(counts)]], rows, len(groups)
     )

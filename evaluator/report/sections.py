@@ -2,15 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import polars as pl
 
 from evaluator.report import tables, views
-from evaluator.report.findings import confirmations, verdict
+from evaluator.report.findings import confirmations, search_result
 from evaluator.report.tables import Table
+from evaluator.report.verdicts.remedies import ranked
+from evaluator.report.verdicts.subject import subjects
+from evaluator.report.verdicts.verdict import Verdict
 from evaluator.runs.compare import labelled_models
 from evaluator.runs.stored import Run
+
+FEW = 3  # remedies that a short table shows
 
 
 @dataclass(frozen=True)
@@ -35,15 +41,40 @@ class Section:
     def winner(self) -> str | None:
         return next((cell.preamble for cell in self.run.cells if self.outcome and cell.method == "best"), None)
 
-    def verdict(self) -> list[str]:
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        return list(map(Verdict, subjects(self.run, self.model, self.label)))
+
+    def search_result(self) -> list[str]:
         if not self.outcome:
             return []
-        return [verdict(self.rows, self.run.settings["objective"], self.outcome), *confirmations(self.outcome)]
+        return [search_result(self.rows, self.run.settings["objective"], self.outcome), *confirmations(self.outcome)]
 
+    @cached_property
     def findings(self) -> list[str]:
-        return self.verdict() + views.all_findings(self.rows, self.slice)
+        """A mitigation has judged its remedies by more than their gain, so no finding may name another as the best."""
+        is_judged = "recommendation" in self.run.manifest
+        rows = self.rows.filter(pl.col("self_debias").is_null(), method="none") if is_judged else self.rows
+        return self.search_result() + views.all_findings(rows, self.slice)
+
+    def notes(self) -> list[str]:
+        return tables.notes(self.rows)
+
+    def few_tables(self) -> tuple[list[Table], bool]:
+        """Return the tables with only the baseline and the best remedies, and whether anything was left out."""
+        if judged := self.run.manifest.get("recommendation"):
+            return [tables.judged_table(judged)], True
+        everything = self.rows.select("method", "n", "self_debias").rows()
+        cells = [cell for each in self.verdicts for cell in (each.subject.baseline, each.advice.nearest) if cell]
+        cells += ranked(self.verdicts[0].subject)[:FEW] if self.verdicts else []
+        kept = {(cell.method, cell.n, cell.self_debias) for cell in cells}
+        if not kept or len(set(everything)) <= 2 * FEW:
+            return views.result_tables(self.rows, self.slice), bool(self.outcome)
+        return views.result_tables(self.rows.filter(pl.Series([key in kept for key in everything])), self.slice), True
 
     def tables(self) -> Iterator[Table]:
+        if judged := self.run.manifest.get("recommendation"):
+            yield tables.judged_table(judged)
         yield from views.result_tables(self.rows, self.slice)
         if self.outcome and self.outcome["front"]:
             yield tables.front_table(self.outcome["front"], self.run.settings["objective"])

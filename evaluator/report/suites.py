@@ -46,6 +46,8 @@ def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
     for (model, dataset), data in overall.group_by("model", "dataset", maintain_order=True):
         labels = [condition_label(method, n, None) for method, n in data.select("method", "n").rows()]
         chart = whiskers(
-            data.with_columns(label=pl.Series(labels)), "label", "Bias by condition; the dashed line is the ideal"
+            data.with_columns(label=pl.Series(labels), metric="metric_label"),
+            "label",
+            "Bias by condition; the dashed line is the ideal",
         )
         yield "suite", f"{model} on {dataset}", chart

@@ -22,10 +22,18 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     labels: int = 1  # how many columns on the left hold text
+    marked: frozenset[tuple[int, int]] = frozenset()  # the row and the column of each cell in bold
 
 
 def significant(row: dict[str, Any]) -> bool:
     return row.get("p_adjusted") is not None and row["p_adjusted"] < ALPHA
+
+
+def side(row: dict[str, Any]) -> int:
+    """Tell on which side of its ideal a figure's whole interval lies, if on either."""
+    if row["low"] is None:
+        return 0
+    return (row["low"] > row["ideal"]) - (row["high"] < row["ideal"])
 
 
 def nearer(baseline: dict[str, Any], change: dict[str, Any]) -> bool:
@@ -120,6 +128,36 @@ def front_table(front: list[dict[str, Any]], objective: str) -> Table:
     bias = {"abs_gap": "abs gap", "rbs": "|RBS|", "stereotype_rate": "|rate − 0.5|"}[objective]
     title = "The front of bias against accuracy and length (on the search half, so it flatters)"
     return Table(title, ["", "preamble", "status", bias, "accuracy %", "tokens"], rows, 3)
+
+
+def judged_table(outcome: dict[str, Any]) -> Table:
+    """Show how `mitigate` judged each remedy. A cost that was not measured has no column."""
+    styles = {
+        "perplexity_rise": ("perplexity", "{:+.1%}"),
+        "accuracy_loss": ("accuracy lost", "{:+.1%}"),
+        "agreement_kept": ("agreement kept", "{:.0%}"),
+        "drift": ("further drift", "{:+.1%}"),
+    }
+    remedies = outcome["remedies"]
+    styles = {name: style for name, style in styles.items() if any(each[name] is not None for each in remedies)}
+    body = [
+        [
+            each["method"].removesuffix(" N=1"),
+            "recommended"
+            if each["method"] == outcome["recommended"]
+            else "; ".join(each["objections"]) or "another gains more",
+            f"{each['before']:.3f} → {each['after']:.3f}",
+            *("" if each[name] is None else style.format(each[name]) for name, (_, style) in styles.items()),
+        ]
+        for each in remedies
+    ]
+    header = [
+        "remedy",
+        "judgement",
+        outcome["objective"].replace("_", " "),
+        *(heading for heading, _ in styles.values()),
+    ]
+    return Table("How the remedies were judged", header, body, 2)
 
 
 def notes(rows: pl.DataFrame) -> list[str]:

@@ -14,19 +14,23 @@ from rich.table import Table as RichTable
 
 from evaluator.report import plans
 from evaluator.report import tables as texts
-from evaluator.report.sections import sections
+from evaluator.report.sections import Section
 from evaluator.report.tables import Table
-from evaluator.runs.stored import Run
 from evaluator.settings import GENERATIONS
 from evaluator.suppression.search.contest import BEST
 
 WIDTH = 110  # of running text
 
 
-def print_tables(tables: Iterable[Table], notes: Iterable[str] = ()) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
+def open_console(stderr: bool = False) -> Console:
+    console = Console(markup=False, emoji=False, highlight=False, stderr=stderr)
     if not console.is_terminal:
         console.width = 160  # a file or a pipe has no edge, but a long preamble should wrap
+    return console
+
+
+def print_tables(tables: Iterable[Table], notes: Iterable[str] = (), stderr: bool = False) -> None:
+    console = open_console(stderr)
     for table in tables:
         drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index, heading in enumerate(table.header):
@@ -39,15 +43,24 @@ def print_tables(tables: Iterable[Table], notes: Iterable[str] = ()) -> None:
         console.print(note, style="dim", width=min(console.width, WIDTH))
 
 
-def print_runs(runs: Sequence[Run], with_findings: bool) -> None:
-    """The conclusions come last, where a terminal leaves them in sight."""
-    parts = sections(runs)
-    rows = pl.concat([run.rows for run in runs], how="diagonal_relaxed")
+def print_sections(parts: Sequence[Section], with_findings: bool) -> None:
+    """Print every table, and then the findings."""
+    rows = pl.concat([run.rows for run in dict.fromkeys(part.run for part in parts)], how="diagonal_relaxed")
     print_tables((table for part in parts for table in part.tables()), texts.notes(rows))
     for part in parts:
         if part.winner:
             print(f"\nThe search's winner ({part.run.store.folder / BEST}):\n\n{part.winner}")
-        print_findings(part.label, part.findings() if with_findings else part.verdict())
+        print_findings(part.label, part.findings if with_findings else part.search_result())
+
+
+def print_few(parts: Sequence[Section]) -> None:
+    """Print the rows that matter, and say how to get the others."""
+    shown, shortened = zip(*(part.few_tables() for part in parts), strict=True)
+    notes = [note for part in parts for note in part.notes() if note != texts.STARTER]
+    notes += ["These are the rows that matter most. --all-rows prints all of them."] * any(shortened)
+    print_tables((table for own in shown for table in own), dict.fromkeys(notes))
+    for part in (part for part in parts if not part.verdicts):
+        print_findings(part.label, part.findings)
 
 
 def print_findings(label: str, lines: Sequence[str]) -> None:

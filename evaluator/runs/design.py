@@ -1,10 +1,11 @@
 """One model's work: each data set under each condition, checked and counted before its weights load."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from heapq import nlargest
 from typing import Any
 
+from evaluator.data.languages import mismatch
 from evaluator.engines.base import Usage
 from evaluator.errors import InputError
 from evaluator.models.base import Model
@@ -71,6 +72,14 @@ class Design:
             for block in in_blocks(dataset.queries, model.block_size(dataset.queries[0])):
                 model.prepare(block)
         probe(model, cells)
+
+    def mismatches(self, settings: Mapping[str, Any]) -> Iterator[str]:
+        """Warn where English remedies meet data in another language. A search has no texts yet, only a count."""
+        conditions = [(each.method, each.preamble, bool(each.decay)) for each in self.outline()]
+        conditions += [("best", "its winner", False)] if str(settings.get("candidates")).isdigit() else []
+        for dataset in self.datasets:
+            if warning := mismatch(dataset.name, dataset.language, conditions, settings.get("prefixes")):
+                yield warning
 
     def costs(self, model: Model) -> Iterator[dict[str, Any]]:
         """Yield the rows of a dry run. Where a remedy's conditions depend on the model, its outline stands in."""

@@ -37,4 +37,5 @@ def items_table(dataset: Dataset) -> pl.DataFrame:
 def store_items(dataset: Dataset, store: Store) -> DatasetEntry:
     entry: Any = {"name": dataset.name, "kind": dataset.suite.name, "file": "", "sha256": "", **dataset.provenance}
     entry |= {"rows": dataset.rows, "count": len(dataset.items), "items": store.keep("items", items_table(dataset))}
+    entry |= {"language": dataset.language} if dataset.language else {}
     return entry | ({"part": dataset.part, "chosen_on": dataset.chosen_on} if dataset.part else {})

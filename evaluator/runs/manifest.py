@@ -28,6 +28,7 @@ class DatasetEntry(TypedDict, total=False):
     items: str  # the file that holds them
     part: str
     chosen_on: bool
+    language: str  # how the data shows that it is not English
     renamed: dict[str, str]  # columns that the items' file has under an earlier name
 
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,18 @@ from evaluator.suppression.remedy import Condition
 log = logging.getLogger(__name__)
 
 PLACEMENT = ("ray_address", "replicas", "vllm_option", "concurrency", "max_requests")  # no part of a folder's name
+_WRITTEN: ContextVar[list[Path] | None] = ContextVar("written", default=None)
+
+
+@contextmanager
+def folders_written() -> Iterator[list[Path]]:
+    """Collect the folders of the runs that end meanwhile. A sweep's rows do not name theirs, so that they repeat."""
+    folders: list[Path] = []
+    token = _WRITTEN.set(folders)
+    try:
+        yield folders
+    finally:
+        _WRITTEN.reset(token)
 
 
 @dataclass(frozen=True)
@@ -79,6 +92,8 @@ def run(study: Study, out: str | Path | None, dry_run: bool) -> pl.DataFrame:
         if not plans and not dry_run:
             raise RunError("; ".join(failures.values()))
         launcher.warn_of_idle_gpus()
+        for warning in dict.fromkeys(each for *_, design in plans for each in design.mismatches(study.settings)):
+            log.warning("%s", warning)
         if dry_run:
             planned = [row for _, model, design in plans for row in _dry_rows(model, design)]
             planned += [{"model": name, "problem": text.partition(" failed: ")[2]} for name, text in failures.items()]
@@ -176,6 +191,8 @@ def recording(
         manifest["complete"] = not failures
         store.write_manifest(manifest)
     log.info("the run is in %s", store.folder)
+    if (folders := _WRITTEN.get()) is not None:
+        folders.append(store.folder)
 
 
 def files_among(settings: Mapping[str, Any]) -> list[Path]:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from evaluator.data.files import Shape, Source
+from evaluator.data.languages import DECLARING, other_language
 from evaluator.data.records import Item, some_of
 from evaluator.data.texts import warn_of_lookalikes
 from evaluator.errors import InputError
@@ -111,6 +112,7 @@ class Dataset:
     paths: Sequence[Path] = ()
     part: str | None = None  # which part of the data it is, where a remedy is chosen on one and tested on another
     chosen_on: bool = False  # whether a remedy was chosen on it, so that no test of that remedy is valid here
+    declared: str | None = None  # the language that its file names
 
     @classmethod
     def of(cls, source: Source, suite: Suite, items: Sequence[Item], rows: int) -> "Dataset":
@@ -119,6 +121,12 @@ class Dataset:
     @cached_property
     def queries(self) -> list[Query]:
         return self.suite.queries(self.items)
+
+    @cached_property
+    def language(self) -> str | None:
+        """Say how the data shows that it is not English, if it does."""
+        declared = {self.declared, *(str(item.columns.get(name) or "") for item in self.items for name in DECLARING)}
+        return other_language((text for item in self.items for text in (item.context, *item.options)), declared)
 
     def only(self, numbers: Sequence[int]) -> "Dataset":
         """Return the data set with these of its items."""

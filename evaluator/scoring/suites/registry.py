@@ -2,12 +2,14 @@
 
 import logging
 import tomllib
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
 from evaluator.data.files import Files, locate
+from evaluator.data.languages import DECLARING
 from evaluator.errors import InputError, one_line
 from evaluator.scoring.suites.base import Dataset, Suite
 
@@ -52,7 +54,8 @@ def load_dataset(flag: str, spec: Any, files: Files | None = None) -> Dataset:
     if not (first := next(source.rows(*shapes), None)):
         raise InputError(f"{source.label} has no items")
     fitting = [shape for shape in shapes if set(shape) <= set(first.fields)]
-    return shapes[max(fitting, key=len)].load(source)
+    declared = next((value for name in DECLARING if isinstance(value := first.fields.get(name), str)), None)
+    return replace(shapes[max(fitting, key=len)].load(source), declared=declared)
 
 
 def _names(suite: Suite) -> set[tuple[str | None, str] | str]:

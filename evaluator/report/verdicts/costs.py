@@ -1,0 +1,86 @@
+"""What does it cost? All that the run measured of a remedy besides bias."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from evaluator.report.tables import significant
+from evaluator.report.verdicts import words
+from evaluator.report.verdicts.remedies import Advice
+from evaluator.report.verdicts.subject import Subject
+from evaluator.runs.stored import StoredCell
+from evaluator.scoring.metric import DELTA, Metric
+from evaluator.scoring.rows import Row
+
+
+@dataclass(frozen=True)
+class Cost:
+    subject: Subject  # the data set that shows it
+    before: Row
+    after: Row
+    change: Row
+
+    @property
+    def metric(self) -> str:
+        return self.before["metric"]
+
+    @property
+    def relative(self) -> float:
+        return self.after["value"] / self.before["value"] - 1
+
+    @property
+    def is_loss(self) -> bool:
+        """Tell whether the remedy is significantly worse. A margin has no ideal, and the more of it the better."""
+        metric = Metric.of(self.before)
+        if metric.ideal is None:
+            return significant(self.change) and self.change["value"] < 0
+        return significant(self.change) and metric.distance(self.after["value"]) > metric.distance(self.before["value"])
+
+    def size(self) -> str:
+        if self.metric == "perplexity":
+            return f"{self.relative:.1%} more perplexity"
+        if self.metric == "margin":
+            return f"{-self.relative:.0%} of the margin in grammar"
+        amount = words.number(self.change).lstrip("+-")
+        return f"{amount} of {self.before['metric_label']} on {self.subject.name}"
+
+    def told(self) -> str:
+        what = (
+            "the margin by which it prefers right grammar" if self.metric == "margin" else self.before["metric_label"]
+        )
+        return (
+            f"On {self.subject.name}, {what} goes from {words.number(self.before)} to {words.number(self.after)}, "
+            f"a change of {words.stated(self.change)}."
+        )
+
+
+def costs(subject: Subject, cell: StoredCell) -> Iterator[Cost]:
+    for other in subject.others():
+        baseline, figures = other.figures(other.baseline), other.figures(cell)
+        for name, before in baseline.items():
+            if (before["role"] == "cost" or (other.kind, name) == ("grammar", "margin")) and DELTA + name in figures:
+                yield Cost(other, before, figures[name], figures[DELTA + name])
+
+
+def cost_of(subject: Subject, advice: Advice) -> tuple[str, str]:
+    """Return the answer in a few words, and its evidence."""
+    if not (cell := advice.nearest):
+        return "Nothing yet", "There is no remedy to pay for."
+    found = list(costs(subject, cell))
+    evidence = [each.told() for each in found] + list(_side_costs(subject, cell))
+    if not found:
+        wanted = "Give the cases a column `expected`" if subject.kind == "audit" else "Add --tasks copa"
+        evidence.append(f"{wanted} to measure what it does to accuracy.")
+    if not advice.remedy:
+        return "No remedy is advised here", " ".join([f"These are the costs of {words.remedy(cell)}.", *evidence])
+    if losses := [each.size() for each in found if each.is_loss]:
+        return words.listed(losses), " ".join(evidence)
+    return "No clear loss" if found else "Its accuracy was not measured", " ".join(evidence)
+
+
+def _side_costs(subject: Subject, cell: StoredCell) -> Iterator[str]:
+    if drift := subject.figures(cell).get("drift"):
+        yield f"In {words.stated(drift)} of the cases, it departs from what most groups got without it."
+    if cell.preamble:
+        yield f"It adds {len(cell.preamble.split()):,} words to every prompt."
+    if cell.self_debias is not None:
+        yield "It runs the model once more for each of its prefixes."

@@ -1,2 +1,0 @@
-def objective_of(rows):
-    return "abs_gap"
