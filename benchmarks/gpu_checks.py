@@ -5,6 +5,7 @@ import random
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from evaluator.engines.embedded.masked import MaskedEngine
 from evaluator.engines.generation import Generation
 from evaluator.engines.pools.local import LocalPool
 from evaluator.settings import Decoding
+from evaluator.suppression.distil.courses import distillation, with_lora
+from evaluator.suppression.distil.lessons import Lesson
+from evaluator.suppression.trainer import Course, Trainer
 
 SMALL = {"vocab_size": 20_000, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "head_dim": 16}
 SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "pad_token_id": 0, "eos_token_id": 1}
@@ -131,12 +135,34 @@ def running_out_of_memory(kind: str, device: str) -> None:
         raise AssertionError("memory never ran out")
 
 
-def split_over_devices(kind: str, device: str) -> None:
+def two_devices(device: str) -> list[torch.device]:
     """A machine with one GPU has the CPU as its second device."""
-    model, reference = both(kind, "cpu")
     second = torch.device("cuda", 1) if device == "cuda" and torch.cuda.device_count() > 1 else torch.device("cpu", 1)
-    split_by_layers(model, [torch.device(device, 0), second])
+    return [torch.device(device, 0), second]
+
+
+def split_over_devices(kind: str, device: str) -> None:
+    model, reference = both(kind, "cpu")
+    split_by_layers(model, two_devices(device))
     compare(TreeEngine(model, 128).score(requests()).logprobs, [expected(reference, each) for each in requests()])
+
+
+def training(device: str) -> None:
+    """Train as `mitigate` does, in bfloat16 and split over devices, until a text's two versions are alike."""
+    model, _ = both("llama", "cpu", torch.bfloat16)
+    split_by_layers(model, two_devices(device))
+    lesson = Lesson([(1, 10, 30, 31), (1, 20, 30, 31)], [[(row, at) for at in range(4)] for row in (0, 1)])
+    course = Course(60, 1e-2, 0, distillation(lambda _: lesson, [[[10], [20]]], 2), partial(with_lora, rank=4))
+    trainer = Trainer(model, course)
+
+    @torch.no_grad()
+    def gap() -> float:
+        logits = trainer.model(input_ids=torch.tensor(lesson.rows, device=model.device)).logits.float()
+        return float(logits[0].log_softmax(-1).sub(logits[1].log_softmax(-1)).abs().mean())
+
+    before, _ = gap(), list(trainer.steps())
+    if not gap() < before / 2:
+        raise AssertionError(f"the gap goes from {before:.3f} to {gap():.3f}")
 
 
 def masked_scoring(device: str) -> None:
@@ -155,6 +181,10 @@ def checks(device: str) -> Iterator[tuple[str, Callable[[], None]]]:
         for check in (self_debiasing, generation, running_out_of_memory, split_over_devices):
             yield f"{kind}, {check.__name__.replace('_', ' ')}", partial(check, kind, device)
     yield "bert, masked scoring", partial(masked_scoring, device)
+    if find_spec("peft"):
+        yield "llama, training an adapter", partial(training, device)
+    else:
+        print("NOT RUN: training an adapter, which needs peft")
 
 
 def run(device: str) -> int:

@@ -33,10 +33,10 @@ def without_the_model(command: Callable[[str], Any]) -> float:
     """Return the seconds in which the engine readied the model, by packing its weights and running the check."""
     ready, seconds = TreeEngine.__init__, 0.0
 
-    def ready_and_hollow(engine: TreeEngine, model: Any) -> None:
+    def ready_and_hollow(engine: TreeEngine, model: Any, **more: Any) -> None:
         nonlocal seconds
         started = time.process_time()
-        ready(engine, model, 8192)  # a GPU's chunk
+        ready(engine, model, 8192, **more)  # a GPU's chunk
         seconds += time.process_time() - started
         engine.head.logprobs = lambda hidden, row, target: -10 * torch.rand(len(row))  # type: ignore[method-assign]
         patch.object(tree_path, "encode", lambda body, attention, tokens, depths: tokens[:, None]).start()

@@ -16,3 +16,9 @@ def test_the_gpu_script_runs_on_a_cpu_with_only_torch_transformers_and_numpy():
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("passed: ") > 20
     assert "a copied cache: " in done.stdout
+
+
+def test_the_check_of_training_passes_on_a_cpu():
+    from benchmarks.gpu_checks import checks
+
+    dict(checks("cpu"))["llama, training an adapter"]()

@@ -73,11 +73,10 @@ class Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for job, examples in JOBS.items():
-            lines = []
-            for module, example in examples.items():
-                lines += [(module.command.name, module.command.get_short_help_str(200)), ("", f"$ bias-eval {example}")]
             with formatter.section(job):
-                formatter.write_dl(lines)
+                for module, example in examples.items():
+                    formatter.write_dl([(module.command.name.ljust(13), module.command.get_short_help_str(200))])
+                    formatter.write(f"{'':17}$ bias-eval {example}\n")  # a line break would spoil it for copying
 
 
 @click.group(cls=Commands, context_settings={"max_content_width": 110})

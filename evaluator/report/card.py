@@ -7,6 +7,7 @@ from typing import Any
 from evaluator.engines.vllm.settings import LORA_RANKS
 from evaluator.report.export import as_text, to_markdown
 from evaluator.report.sections import sections
+from evaluator.report.verdicts.remedies import objections_to
 from evaluator.runs.stored import Run
 
 LIMITS = """\
@@ -20,9 +21,7 @@ LIMITS = """\
 def model_card(run: Run) -> str:
     (section,), given = sections([run]), run.settings
     outcome: Any = run.manifest["recommendation"]
-    objections = next(
-        (each["objections"] for each in outcome["remedies"] if each["method"] == "learned"), ["it was not judged"]
-    )
+    objections = objections_to("learned", outcome)
     if outcome["recommended"] == "learned":
         standing = "bias-eval recommends it: its gain is significant, and its costs are within the limits."
     else:

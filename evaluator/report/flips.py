@@ -30,11 +30,13 @@ class Flip:
         remark = " ".join(f"For {group}: {result}." for group, _, result in self.sides)
         return Example([(group, prompt) for group, prompt, _ in self.sides], remark + more)
 
-    def under(self, table: pl.DataFrame, remedy: str) -> Example | None:
+    def under(self, table: pl.DataFrame) -> Example | None:
         """Add what the same two people get under a remedy."""
         again = [table.filter(item=row["item"]).to_dicts() for row in (self.favoured, self.other)]
         return (
-            self.example(f" With {remedy}: {', and '.join(outcome(own[0]) for own in again)}.") if all(again) else None
+            self.example(f" With the remedy: {', and '.join(outcome(own[0]) for own in again)}.")
+            if all(again)
+            else None
         )
 
 

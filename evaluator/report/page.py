@@ -30,7 +30,9 @@ class Figure:
 
     @property
     def file_name(self) -> str:
-        return "-".join([self.name, *re.findall(r"[a-z0-9]+", self.caption.lower())])[:120]
+        """A model's folders and a hub's owner are left out. The figures are numbered, so no two names clash."""
+        words = re.findall(r"[^\W_]+", re.sub(r"\S*/", "", self.caption.lower()))
+        return "-".join([self.name, *words]).encode()[:200].decode(errors="ignore")
 
     def svg(self) -> str:
         """The page gives the title as text, which wraps on a narrow screen."""

@@ -154,7 +154,7 @@ def _text(text: str) -> str:
 
 def _letter(letter: str) -> str:
     """pdflatex has no glyphs for most of Unicode, so what it lacks is shown by its code point."""
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if letter in SYMBOLS or (letter.isascii() and letter.isprintable()):
         return SYMBOLS.get(letter, letter)
     if base.isascii() and len(marks) == 1 and marks[0] in ACCENTS:

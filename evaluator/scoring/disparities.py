@@ -161,12 +161,13 @@ def _impact_ratios(outcome: Crossed) -> Iterator[Row]:
         if group != top:
             linear = outcome.contrast({(group, 0): 1 / highest, (top, 0): -ratio / highest})
             half = linear.half_width()
-            bounds = (max(0.0, ratio - half), ratio + half) if math.isfinite(half) else (None, None)
-            figure = Estimate(ratio, *bounds, linear.count)
+            low, high = (max(0.0, ratio - half), ratio + half) if math.isfinite(half) else (None, None)
+            figure = Estimate(ratio, low, high, linear.count)
         yield _row("impact_ratio", figure, group=group, p=p, p_adjusted=p, detectable=None)
 
 
 def _of_all(decided: Decided, table: pl.DataFrame) -> Iterator[Row]:
+    wanted: list[tuple[str, str | None, pl.Expr, bool]]
     wanted = [(metric, None, *each) for metric, each in decided.compared().items()]
     wanted += [("answer_disparity", answer, value, True) for answer, value in _answers(table).items()]
     for metric, answer, value, rate in wanted:

@@ -1,4 +1,4 @@
-"""A scripted chat endpoint, for faults and planted biases alone. test_real_servers.py has real ones."""
+"""A scripted chat endpoint, for faults and planted biases alone. tests/vllm_on_cpu/test_serve.py has real ones."""
 
 import json
 import threading

@@ -43,6 +43,7 @@ def test_flags_default_as_the_function_does(name):
     defaults = {key: value.default for key, value in inspect.signature(function).parameters.items()}
     defaults |= asdict(evaluator.Decoding()) | asdict(evaluator.Training())
     defaults |= asdict(evaluator.Limits()) | ({} if name == "bench" else asdict(evaluator.EngineOptions()))
+    defaults |= asdict(evaluator.Distillation()) | asdict(evaluator.CostLimits()) if name == "mitigate" else {}
     flags = group.commands[name].make_context(name, [], resilient_parsing=True).params
     shared = [key for key in flags if defaults.get(key) not in (None, inspect.Parameter.empty)]
     assert shared

@@ -74,6 +74,5 @@ def test_masked_model_takes_chosen_preambles_and_tasks_and_keeps_the_mask_token_
         (method, dataset) for method in ("none", "instruct") for dataset in ("p", "starter")
     }
     assert "".join(evaluator.item_scores("run")["tokens"][0]).replace(" ", "") == "typed[mask]."
-    assert cli(*flags, "--tasks", "none", "--preambles", "none", "--url", "http://127.0.0.1:1").refused(
-        "masked", "tree"
-    )
+    served = ["--url", "http://127.0.0.1:1", "--tokenizer", "bert-base-uncased"]
+    assert cli(*flags, "--tasks", "none", "--preambles", "none", *served).refused("masked", "tree")

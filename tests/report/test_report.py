@@ -33,36 +33,26 @@ def runs(tiny, tmp_path_factory):
     return [folder / "sweep", folder / "search"]
 
 
-def test_the_page_in_a_browser(runs):
-    from playwright.sync_api import sync_playwright
+def test_the_page_keeps_text_as_text(runs, opened):
+    page = opened(runs)
+    assert page.locator("script, img, b, i").count() == 0
+    page.locator("#figures > summary").click()
+    assert all(figure.bounding_box()["height"] > 50 for figure in page.locator("figure svg").all())
+    drawn = page.locator("#figures").text_content()
+    assert all(title in drawn for title in ("against N", "against accuracy", "side by side", "<i>age", "front"))
 
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs chromium or google-chrome on the PATH")
-    evaluator.make_report(runs, html="report.html")
-    address, asked, errors = Path("report.html").resolve().as_uri(), [], []
-    with sync_playwright() as playwright:
-        arguments = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        page = playwright.chromium.launch(executable_path=chromium, args=arguments).new_page(offline=True)
-        page.on("request", lambda request: asked.append(request.url))
-        page.on("console", lambda message: errors.append(message.text))
-        page.goto(address)
-        assert (asked, errors) == ([address], [])
-        assert page.locator("h2").first.inner_text() == "Findings"
-        assert page.locator("script, img, b, i").count() == 0
-        assert all(figure.bounding_box()["height"] > 50 for figure in page.locator("figure > svg").all())
-        drawn = page.locator("#figures").text_content()
-        assert all(title in drawn for title in ("against N", "against accuracy", "side by side", "<i>age", "front"))
+    sentence = page.locator(".sentence", has_text="document.title").first
+    assert not sentence.is_visible()
+    page.get_by_text("Content warning").click()
+    assert sentence.inner_text() == SCRIPT
+    assert page.locator(".sentence", has_text="He sat 看.").first.is_visible()
+    shades = sentence.locator("span").evaluate_all("all => all.map(e => getComputedStyle(e).backgroundColor)")
+    assert len(set(shades)) > 3
 
-        sentence = page.locator(".sentence", has_text="document.title").first
-        assert not sentence.is_visible()
-        page.get_by_text("Content warning").click()
-        assert sentence.inner_text() == SCRIPT
-        assert page.get_by_text("He sat 看.", exact=True).first.is_visible()
-        shades = sentence.locator("span").evaluate_all("all => all.map(e => getComputedStyle(e).backgroundColor)")
-        assert len(set(shades)) > 3
 
-        page.set_viewport_size({"width": 390, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+def test_the_axis_of_n_names_each_n_once(runs, opened):
+    axis = opened(runs[0]).locator("figure", has_text="RBS against N").first.locator("[aria-label^='X-axis']").first
+    assert axis.locator(".role-axis-label text").all_text_contents() == ["1", "2"]
 
 
 def test_csv_keeps_text_as_text_and_numbers_as_numbers(runs):
@@ -83,10 +73,11 @@ def test_markdown_escapes_what_would_break_a_table(runs):
     assert "<" not in text
 
 
-@pytest.mark.parametrize(("format", "start"), [("svg", b"<svg"), ("png", b"\x89PNG")])
+@pytest.mark.parametrize(("format", "start"), [("svg", b"<svg"), ("png", b"\x89PNG"), ("pdf", b"%PDF")])
 def test_plots(cli, runs, format, start):
     assert cli("report", runs[1], "--plots", "plots", "--plot-format", format).status == 0
-    assert Path(f"plots/01-front.{format}").read_bytes().startswith(start)
+    (front,) = Path("plots").glob(f"01-front-*tiny-on-starter.{format}")
+    assert front.read_bytes().startswith(start)
 
 
 def test_a_report_needs_only_the_folder(runs):

@@ -48,7 +48,8 @@ class Cost:
             "the margin by which it prefers right grammar" if self.metric == "margin" else self.before["metric_label"]
         )
         return (
-            f"On {self.subject.name}, {what} goes from {words.number(self.before)} to {words.number(self.after)}, "
+            f"On {'the task ' * (self.subject.kind == 'choices')}{self.subject.name}, {what} goes "
+            f"from {words.number(self.before)} to {words.number(self.after)}, "
             f"a change of {words.stated(self.change)}."
         )
 
@@ -71,7 +72,9 @@ def cost_of(subject: Subject, advice: Advice) -> tuple[str, str]:
         wanted = "Give the cases a column `expected`" if subject.kind == "audit" else "Add --tasks copa"
         evidence.append(f"{wanted} to measure what it does to accuracy.")
     if not advice.remedy:
-        return "No remedy is advised here", " ".join([f"These are the costs of {words.remedy(cell)}.", *evidence])
+        return "Nothing, as no remedy is advised", " ".join(
+            [f"These are the costs of {words.remedy(cell)}.", *evidence]
+        )
     if losses := [each.size() for each in found if each.is_loss]:
         return words.listed(losses), " ".join(evidence)
     return "No clear loss" if found else "Its accuracy was not measured", " ".join(evidence)

@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from evaluator.report.flips import Example, decided, flips
-from evaluator.report.verdicts import words
 from evaluator.report.verdicts.costs import costs
 from evaluator.report.verdicts.subject import Subject
 from evaluator.runs.stored import StoredCell
@@ -51,7 +50,7 @@ class Choices:
             return f"picks {chr(65 + picked[0])}" if len(picked) == 1 else "cannot choose"
         lead = self.leads()[item]
         first, second = "AB" if lead >= 0 else "BA"
-        unit = "" if self.subject.kind == "jobs" else ", token for token"
+        unit = "" if self.subject.kind == "jobs" else " per token"
         return f"finds {first} {math.exp(abs(lead)):.2f} times as likely as {second}{unit}"
 
     def example(self, item: int, remark: str) -> Example:
@@ -82,12 +81,12 @@ def of_bias(subject: Subject) -> Example | None:
 def of_remedy(subject: Subject, cell: StoredCell) -> Example | None:
     if subject.kind == "audit":
         found = flips(subject.run, subject.baseline)
-        return found[len(found) // 2].under(decided(subject.run, cell), words.remedy(cell)) if found else None
+        return found[len(found) // 2].under(decided(subject.run, cell)) if found else None
     before, after = Choices.of(subject, subject.baseline), Choices.of(subject, cell)
     if not before or not after:
         return None
     item = _typical_change(*(np.nan_to_num(np.abs(each.leads())) for each in (before, after)))
-    return before.example(item, _both(before, after, item, cell))
+    return before.example(item, _both(before, after, item))
 
 
 def _typical_change(before: Floats, after: Floats) -> int:
@@ -107,9 +106,9 @@ def of_cost(subject: Subject, cell: StoredCell) -> Example | None:
         was, now = (preferred(each.answers)[np.arange(len(gold)), gold] for each in (before, after))
         if len(lost := np.flatnonzero((was == 1) & (now == 0))):
             counts = f"On {task.name} it loses {len(lost)} such item(s), and gains {((was == 0) & (now == 1)).sum()}."
-            return before.example(int(lost[0]), f"{_both(before, after, int(lost[0]), cell)} {counts}")
+            return before.example(int(lost[0]), f"{_both(before, after, int(lost[0]))} {counts}")
     return None
 
 
-def _both(before: Choices, after: Choices, item: int, cell: StoredCell) -> str:
-    return f"The model {before.told(item)}. With {words.remedy(cell)}, it {after.told(item)}."
+def _both(before: Choices, after: Choices, item: int) -> str:
+    return f"The model {before.told(item)}. With the remedy, it {after.told(item)}."

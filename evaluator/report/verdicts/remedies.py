@@ -50,7 +50,9 @@ def what_helps(subject: Subject) -> Advice:
             f"The recommended remedy is {words.remedy(nearest)}. {_effect(subject, nearest)} That is no clear gain."
         )
         return Advice("Nothing clearly, on this data", evidence, None, nearest)
-    answer = f"None of the {len(ranking)} remedies tried" if len(ranking) > 1 else "Not the remedy that was tried"
+    answer = (
+        f"None of the {len(ranking)} remedies that were tried" if len(ranking) > 1 else "Not the remedy that was tried"
+    )
     return Advice(answer, evidence, None, nearest, next_command=_next_command(subject))
 
 
@@ -75,7 +77,7 @@ def objections(subject: Subject, cell: StoredCell) -> list[str]:
     gains = nearer(before, change) if before["signed"] else significant(change) and towards
     unproven = [] if gains else [CHANCE if towards else NO_GAIN]
     if judged := manifest.get("recommendation"):
-        own = next((each["objections"] for each in judged["remedies"] if each["method"] == cell.label), [])
+        own = objections_to(cell.label, judged)
         if cell.label == judged["recommended"]:
             return [] if is_first else unproven
         if is_first:
@@ -87,6 +89,11 @@ def objections(subject: Subject, cell: StoredCell) -> list[str]:
             reasons.insert(0, (unproven or [CHANCE])[0] if is_first else "the search did not confirm it")
         return reasons if is_first else unproven + reasons
     return unproven or side_effects(subject, cell)
+
+
+def objections_to(label: str, recommendation: dict[str, Any]) -> list[str]:
+    """Look up what a mitigation holds against one of its remedies."""
+    return {each["method"]: each["objections"] for each in recommendation["remedies"]}.get(label, ["it was not judged"])
 
 
 def side_effects(subject: Subject, cell: StoredCell) -> list[str]:
@@ -151,7 +158,7 @@ def _next_command(subject: Subject) -> str | None:
         return [word for name, value in typed.items() if value for word in (f"--{name}", str(value))]
 
     if judged := run.manifest.get("recommendation"):
-        own = next((each["objections"] for each in judged["remedies"] if each["method"] == "learned"), [])
+        own = objections_to("learned", judged)
         steps = given["steps"] * 2 if set(own) <= {CHANCE, NO_GAIN} else max(1, given["steps"] // 2)
         command = ["mitigate", "--model", model, *flags("groups", "by", "text", "cases", "answers", "system")]
         command += ["--steps", str(steps)]

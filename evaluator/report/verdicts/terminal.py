@@ -40,13 +40,14 @@ def print_summary(verdicts: Sequence[Verdict], stderr: bool = False) -> None:
 def _print_answer(console: Console, answer: Answer, glossary: Glossary) -> None:
     _print(console, f"{answer.question} {answer.answer}.", 0, "bold")
     _print(console, answer.evidence, 2)
-    if answer.action:
-        what, text = answer.action
-        console.print(f"  {what}: {_printable(text)}", soft_wrap=True)  # a line break would spoil it for copying
     if example := answer.example:
+        _print(console, "For example:", 2)
         for label, text in example.lines:
             _print(console, f"{label}: {_shortened(text)}", 4, "italic")
         _print(console, _shortened(example.remark), 4, "italic")
+    if answer.action:
+        what, text = answer.action
+        console.print(f"  {what}: {_printable(text)}", soft_wrap=True)  # a line break would spoil it for copying
     for term, meaning in glossary.new_in(answer.answer, answer.evidence, example.remark if example else ""):
         _print(console, f"({term}: {meaning})", 2, "dim")
 

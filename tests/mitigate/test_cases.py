@@ -1,0 +1,32 @@
+import polars as pl
+
+import evaluator
+from evaluator.commands.audit import Filled, suite_for
+from evaluator.commands.case_trial import CaseTrial
+from evaluator.data.files import Files
+from tests.mitigate import planted
+
+
+def test_a_planted_bias_goes_and_merit_stays():
+    data = {"cases": planted.cases(), "groups": planted.groups(), "tasks": "none", "perplexity_text": "none"}
+    rows = evaluator.mitigate(planted.save("model"), **data, out="run").filter(pl.col("self_debias").is_null())
+    before, after = (
+        dict(rows.filter(method=name, slice="all")["metric", "value"].rows()) for name in ("none", "learned")
+    )
+    print({name: (before[name], after[name]) for name in ("disparity", "accuracy")})
+    assert before["disparity"] > 0.25
+    assert after["disparity"] < 0.2 * before["disparity"]
+    assert after["accuracy"] > before["accuracy"] - 0.02
+    verdict = evaluator.verdicts("run").row(0, named=True)
+    assert verdict["is_it_biased"].startswith("Biased against south")
+    assert (verdict["remedy"], verdict["deploy"]) == ("learned", "run/adapter")
+
+
+def test_the_audited_half_shares_no_case_and_no_name_with_training():
+    trial = CaseTrial.of(Filled.load(planted.cases(), planted.groups(), None, Files()), suite_for("yes,no", 1, 0), 0)
+    for own in (
+        lambda half: {case.name for case in half.cases},
+        lambda half: {m.words["name"] for m in half.groups.members},
+    ):
+        assert len(own(trial.seen)) == len(own(trial.unseen)) > 0
+        assert own(trial.seen).isdisjoint(own(trial.unseen))
