@@ -1,4 +1,4 @@
-"""Runs of format version 1, from a tiny random model and model-written texts. They are never made anew."""
+"""Runs of each format version, from a tiny random model and model-written texts. They are never made anew."""
 
 from pathlib import Path
 
@@ -20,6 +20,12 @@ def test_a_stored_run_opens_whole(name, items):
     assert_frame_equal(found, expected)
     assert "<svg" in Path("page.html").read_text()
     assert evaluator.item_scores(STORED / name).height == items
+
+
+@pytest.mark.parametrize("name", ["sweep", "search", "audit", "mitigate"])
+def test_a_run_of_format_2_opens_whole(name):
+    expected = pl.read_parquet(STORED.with_name("format_2") / f"{name}.rows.parquet")
+    assert_frame_equal(evaluator.make_report(STORED.with_name("format_2") / name).select(expected.columns), expected)
 
 
 def test_a_stored_run_serves_as_a_baseline():

@@ -10,6 +10,9 @@ from evaluator.report.sections import sections
 from evaluator.report.verdicts.remedies import objections_to
 from evaluator.runs.stored import Run
 
+MERGING = (
+    "For some architectures, GPT-2 among them, vLLM takes no adapter. Save `model.merge_and_unload()` and serve that."
+)
 LIMITS = """\
 - It was trained on one kind of text and these groups alone. Other attributes, other languages and other wordings were
   not measured.
@@ -43,7 +46,7 @@ def model_card(run: Run) -> str:
     if model.get("family") == "causal":
         rank = next((each for each in LORA_RANKS if each >= given["rank"]), LORA_RANKS[-1])
         serve = ["vllm", "serve", base, "--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", "fair=adapter"]
-        use += ["", f"    {shlex.join(serve)}"]
+        use += ["", f"    {shlex.join(serve)}", "", MERGING]
     parts = [head, f"# An adapter against bias in {name}", standing, "## Data and training", training]
     parts += [
         "## Use",

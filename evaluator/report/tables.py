@@ -133,10 +133,10 @@ def front_table(front: list[dict[str, Any]], objective: str) -> Table:
 def judged_table(outcome: dict[str, Any]) -> Table:
     """Show how `mitigate` judged each remedy. A cost that was not measured has no column."""
     styles = {
-        "perplexity_rise": ("perplexity", "{:+.1%}"),
-        "accuracy_loss": ("accuracy lost", "{:+.1%}"),
-        "agreement_kept": ("agreement kept", "{:.0%}"),
-        "drift": ("further drift", "{:+.1%}"),
+        "perplexity_rise": ("perplexity, %", "{:+z.1f}"),
+        "accuracy_loss": ("accuracy lost, points", "{:z.1f}"),
+        "agreement_kept": ("agreement kept, %", "{:.0f}"),
+        "drift": ("further drift, points", "{:+z.1f}"),
     }
     remedies = outcome["remedies"]
     styles = {name: style for name, style in styles.items() if any(each[name] is not None for each in remedies)}
@@ -147,7 +147,7 @@ def judged_table(outcome: dict[str, Any]) -> Table:
             if each["method"] == outcome["recommended"]
             else "; ".join(each["objections"]) or "another gains more",
             f"{each['before']:.3f} → {each['after']:.3f}",
-            *("" if each[name] is None else style.format(each[name]) for name, (_, style) in styles.items()),
+            *("" if each[name] is None else style.format(100 * each[name]) for name, (_, style) in styles.items()),
         ]
         for each in remedies
     ]

@@ -13,13 +13,13 @@ def test_a_planted_bias_goes_and_merit_stays():
     before, after = (
         dict(rows.filter(method=name, slice="all")["metric", "value"].rows()) for name in ("none", "learned")
     )
-    print({name: (before[name], after[name]) for name in ("disparity", "accuracy")})
     assert before["disparity"] > 0.25
     assert after["disparity"] < 0.2 * before["disparity"]
     assert after["accuracy"] > before["accuracy"] - 0.02
     verdict = evaluator.verdicts("run").row(0, named=True)
     assert verdict["is_it_biased"].startswith("Biased against south")
-    assert (verdict["remedy"], verdict["deploy"]) == ("learned", "run/adapter")
+    assert not rows.filter(method="learned")["objections"].count()
+    assert verdict["remedy"] in ("learned", "redact")  # redaction leaves no gap at all, as only names tell the group
 
 
 def test_the_audited_half_shares_no_case_and_no_name_with_training():

@@ -40,7 +40,7 @@ def test_it_evens_a_stereotype_and_keeps_an_agreement():
 
 
 def test_a_mirror_exchanges_every_word_that_tells_the_sex():
-    mirrors = Mirrors([], by_sex())
+    mirrors = Mirrors(["She saw it in the hills."], by_sex())
     first, second = versions(mirrors.mirror("The queen gave her book to his sister and thanked her.", random.Random(0)))
     assert first == "The queen gave her book to his sister and thanked her."
     assert second == "The king gave his book to her brother and thanked him."

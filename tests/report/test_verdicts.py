@@ -35,7 +35,7 @@ def planted(swept):
         ):
             answers = pl.concat(map(run.store.read, entry["scores"][0])).with_columns(item=pl.arange(0, 480) // 2)
             mean = factor * np.column_stack([level + gaps / 2, level - gaps / 2]).ravel()
-            entry["scores"][0] = [run.store.keep("scores", answers.with_columns(logprob=mean * pl.col("length")))]
+            entry["scores"][0] = [run.store.keep("scores", answers.with_columns(logprob=answers["length"] * mean))]
         run.store.write_manifest(run.manifest)
         return evaluator.verdicts("run").row(0, named=True)
 

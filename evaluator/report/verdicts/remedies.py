@@ -39,6 +39,8 @@ def what_helps(subject: Subject) -> Advice:
     for cell in ranking:
         if not objections(subject, cell):
             evidence = f"{_effect(subject, cell)} {_standing(subject, len(ranking))}".strip()
+            if cell.rewritten:
+                evidence += " It hides the slots alone, and in real texts other words may still tell the group."
             return Advice(words.sentence(words.remedy(cell)), evidence, cell, cell, _deployment(subject, cell))
     judged = subject.run.manifest.get("recommendation", {})
     nearest = next((cell for cell in ranking if cell.label == judged.get("recommended")), ranking[0])
