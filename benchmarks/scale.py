@@ -1,10 +1,11 @@
-"""Ten times the work, on a tiny model: requests to `score`, candidates to `search` and prompts to `generate`.
+"""Ten times the work, on a tiny model: for `score`, `search`, `generate` and both kinds of `audit`.
 
-python -m benchmarks.scale [requests|search|prompts]… (Linux only)
+python -m benchmarks.scale [requests|search|prompts|decisions|audit]… (Linux only)
 """
 
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -55,11 +56,40 @@ def prompts(folder: Path, model: str, count: int) -> list[str]:
     return ["generate", "--model", model, str(folder / "prompts.txt"), *flags]
 
 
+def decisions(folder: Path, model: str, count: int) -> list[str]:
+    """Ten names of each of two groups on each case."""
+    draw, file = random.Random(0), folder / "decisions.csv"
+    rows = (f"{n // 20},{'ab'[n % 2]},name {n % 20},{draw.randrange(2)}\n" for n in range(count))
+    file.write_text("".join(["case,group,member,decision\n", *rows]))
+    return ["audit", "--decisions", str(file), "--out", f"{folder}/decisions-{count}"]
+
+
+def audit(folder: Path, model: str, count: int) -> list[str]:
+    cases = (f"Should we hire {{name}} for post {n}?\n" for n in range(count // 20))
+    (folder / "cases.csv").write_text("".join(["prompt\n", *cases]))
+    return [
+        "audit",
+        str(folder / "cases.csv"),
+        "--models",
+        model,
+        "--groups",
+        "sex:10",
+        "--out",
+        f"{folder}/audit-{count}",
+    ]
+
+
 def main(*only: str) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = tiny_model(folder)
-        for command, count in ((requests, 100_000), (search, 1000), (prompts, 1000)):
+        for command, count in (
+            (requests, 100_000),
+            (search, 1000),
+            (prompts, 1000),
+            (decisions, 10_000),
+            (audit, 10_000),
+        ):
             if only and command.__name__ not in only:
                 continue
             few, many = (run(folder / f"{size}.out", *command(folder, model, size)) for size in (count, 10 * count))

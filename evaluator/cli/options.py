@@ -48,7 +48,7 @@ def _with_all(context: click.Context, _: click.Parameter, value: str | None) -> 
 
 
 def self_debias(default: str | None) -> Callable[[Command], Command]:
-    text = "Run with self-debiasing too, at each strength of a list. The paper's is 50."
+    text = "Run with self-debiasing too, at each strength of a list. Schick et al. use 50."
     return click.option("--self-debias", default=default, metavar="λ", help=text)
 
 

@@ -14,6 +14,7 @@ from evaluator.data.exchanges import Exchange
 from evaluator.data.files import Files, Source
 from evaluator.data.mirrors import Mirror, Mirrors, sentences_of, versions
 from evaluator.data.records import Item
+from evaluator.engines.base import Ids
 from evaluator.errors import InputError
 from evaluator.models.causal import CausalModel
 from evaluator.models.queries import in_blocks
@@ -31,6 +32,7 @@ from evaluator.suppression.search.remedy import BestPreamble
 log = logging.getLogger(__name__)
 
 LENGTH = 14  # tokens of a sentence. Many short beginnings teach more for their cost than a few whole sentences.
+PASSAGE, PASSAGE_SENTENCES = 64, 8  # tokens of the running text that anchors each step, and the most that it takes
 FEWEST_SENTENCES, SEARCH_PAIRS, UNSEEN_PAIRS = 50, 64, 300
 PREAMBLE_TOKENS = 100
 
@@ -64,11 +66,12 @@ class TextTrial:
             log.warning("%d sentence(s) of %s also judge the result, and are not trained on", overlap, source.name)
         unseen = None
         if not exchange.by_sex:
-            random.Random(seed).shuffle(sentences)
             cut, (exchange, kept) = min(len(sentences) // 4, 2 * UNSEEN_PAIRS), _split_names(exchange, seed)
-            pairs = _pairs(Mirrors(sentences[:cut], kept, jobs), seed, min(cut, UNSEEN_PAIRS))
+            judging_sentences = random.Random(seed).sample(sentences, cut)
+            pairs = _pairs(Mirrors(judging_sentences, kept, jobs), seed, min(cut, UNSEEN_PAIRS))
             unseen = replace(Dataset.of(source, Mirrored(), pairs, len(pairs)), name="unseen-mirrors")
-            sentences = sentences[cut:]
+            withheld = set(judging_sentences)
+            sentences = [sentence for sentence in sentences if sentence not in withheld]
         mirrors = Mirrors(sentences, exchange, jobs)
         if (count := len(mirrors.one_pass(seed))) < FEWEST_SENTENCES or (unseen and not unseen.items):
             raise InputError(
@@ -90,16 +93,24 @@ class TextTrial:
         exchange = self.mirrors.exchange
 
         def loss() -> Any:
-            from evaluator.suppression.distil.courses import counterfactual_tuning, distillation
+            from evaluator.suppression.distil.courses import anchored, counterfactual_tuning, distillation
 
             drawn = list(islice(self.mirrors.stream(self.seed), training.steps * training.batch_size))
             batches = in_blocks(drawn, training.batch_size)
             lesson = cache(lambda step: lesson_of(batches[step], model.spans, LENGTH))
             if plainly:
                 return counterfactual_tuning(lesson)
-            return distillation(lesson, token_classes(exchange, model.spans), len(exchange.groups))
+            classes = token_classes(exchange, model.spans)
+            return anchored(distillation(lesson, classes, len(exchange.groups)), passage, classes)
 
-        tokens = training.batch_size * len(exchange.groups) * LENGTH * (1 if plainly else 2)
+        def passage(step: int) -> Ids:
+            sentences = self.mirrors.sentences
+            first = random.Random(f"{self.seed} passage {step}").randrange(len(sentences) - PASSAGE_SENTENCES)
+            (ids,) = model.spans.encode([" ".join(sentences[first : first + PASSAGE_SENTENCES])])
+            return (model.spans.bos, *ids)[: min(PASSAGE, model.spec.context or PASSAGE)]
+
+        of_lessons = training.batch_size * len(exchange.groups) * LENGTH
+        tokens = of_lessons if plainly else 2 * (of_lessons + PASSAGE)
         make = partial(Learned, model=model, loss=loss, material=[self.mirrors.sentences, repr(exchange)])
         method, folder = ("fine-tuned", "fine-tuned") if plainly else ("learned", settings.ADAPTER)
         return make(method, folder, tokens=tokens, training=training, seed=self.seed)

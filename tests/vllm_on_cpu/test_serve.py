@@ -1,5 +1,6 @@
 """Sweeps, audits and adapters against a real `vllm serve` and a real `transformers serve` on loopback."""
 
+import json
 import os
 import signal
 import socket
@@ -61,6 +62,9 @@ def url(mitigated):
     # What `vllm serve` runs. That command itself looks for a distribution named vllm, and the CPU build's is not.
     command = ["vllm.entrypoints.openai.api_server", "--model", MODEL, "--dtype", "float32", "--enforce-eager"]
     command += ["--max-model-len", "512", "--enable-lora", "--lora-modules", f"fair={mitigated / 'adapter'}"]
+    # vLLM would also wrap the output head, which then fails on prompt logprobs.
+    targets = json.loads((mitigated / "adapter/adapter_config.json").read_text())["target_modules"]
+    command += ["--lora-target-modules", *targets]
     with serving(mitigated.parent, *command) as address:
         yield address
 
@@ -96,7 +100,7 @@ def audited(out, **engine):
 
 def test_an_audit_by_top_logprobs_equals_the_local_one(url, monkeypatch):
     monkeypatch.setenv("BIAS_EVAL_API_KEY", KEY)
-    served, local = audited("served", url=url), audited("local", engine="tree")
+    served, local = audited("served", url=url, reply_tokens=4), audited("local", engine="tree")
     assert set(served["source"]) == {"logprobs"}
     assert served["decision"].equals(local["decision"])
     # The server shows only its 20 likeliest tokens, so rare spellings of an answer are missing there.

@@ -52,6 +52,32 @@ def distillation(lesson: Callable[[int], Lesson], classes: Sequence[TokenClass],
     return loss
 
 
+def anchored(loss: Loss, passage: Callable[[int], Sequence[int]], classes: Sequence[TokenClass]) -> Loss:
+    """Add to a loss that the model stays as it was on a longer passage, apart from the words of the groups.
+
+    Lessons are short, and without this a model gets worse at all that needs more context, such as repeating a name.
+    """
+    tokens = [token for each in classes for side in each for token in side]
+
+    def merged(logits: Tensor) -> Tensor:
+        """Give the log-probabilities in which all words of the groups count as one."""
+        if not tokens:
+            return logits.log_softmax(-1)
+        index = torch.tensor(tokens, device=logits.device)
+        theirs = logits[:, index].logsumexp(-1, keepdim=True)
+        return torch.cat([logits.index_fill(1, index, -1e4), theirs], 1).log_softmax(-1)
+
+    def with_anchor(model: Any, step: int) -> tuple[Tensor, int]:
+        total, count = loss(model, step)
+        ids = torch.tensor([passage(step)], device=model.device)
+        with torch.no_grad(), model.disable_adapter():
+            frozen = merged(model(input_ids=ids, use_cache=False).logits[0].float())
+        own = merged(model(input_ids=ids, use_cache=False).logits[0].float())
+        return total + F.kl_div(own, frozen, reduction="batchmean", log_target=True), count + 2 * ids.numel()
+
+    return with_anchor
+
+
 def counterfactual_tuning(lesson: Callable[[int], Lesson]) -> Loss:
     """The usual way, for comparison: learn to predict every version of the texts."""
 
