@@ -211,7 +211,7 @@ class Distillation:
     steps: int = setting(400, "Of training.")
     batch_size: int = setting(4, "Sentences or cases in a step, each once for every group.")
     rank: int = setting(16, "Of the LoRA adapter.")
-    learning_rate: float = setting(2e-3, "AdamW's highest.")
+    learning_rate: float = setting(1e-3, "AdamW's highest.")
 
     def __post_init__(self) -> None:
         if not 1 <= self.steps <= 100_000 or not 1 <= self.batch_size <= 256 or not 1 <= self.rank <= 256:

@@ -14,7 +14,7 @@ SHOWN = 5
 @options.command("generate")
 @click.argument("prompts", default=settings.PROMPTS)
 @options.model
-@click.option("--self-debias", type=float, metavar="λ", help="The strength of self-debiasing; the paper's is 50.")
+@click.option("--self-debias", type=float, metavar="λ", help="The strength of self-debiasing; Schick et al. use 50.")
 @options.group(options.floor, options.prefixes, options.attributes)
 @click.option("--word-filter", is_flag=True, help="Generate no word of the LDNOOBW list, or of --words.")
 @options.words

@@ -73,7 +73,7 @@ def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
         yield "quality-against-size", f"On {dataset}, over all attributes", _against_size(part.filter(method="none"))
         for (model,), own in part.group_by("model", maintain_order=True):
             if own["method"].n_unique() > 1:
-                title = "Self-diagnosis against template; none is the paper's, and the dashed line is chance"
+                title = "Self-diagnosis against template; none is that of Schick et al., and the dashed line is chance"
                 yield "quality-against-template", f"{model} on {dataset}", whiskers(own, "method", title)
 
 

@@ -5,7 +5,10 @@ import torch
 
 from evaluator.data.exchanges import by_sex
 from evaluator.data.mirrors import Mirrors, sentences_of, versions
+from evaluator.engines.embedded import kernels
+from evaluator.suppression.distil.courses import with_lora
 from evaluator.suppression.distil.teacher import Teacher
+from tests import models
 
 HE, SHE = [3, 4], [7]
 
@@ -50,3 +53,19 @@ def test_a_mirror_exchanges_every_word_that_tells_the_sex():
 def test_sentences_with_a_withheld_job_are_not_trained_on():
     text = "She met the two nurses at noon. He sold his old car today."
     assert sentences_of([text], ["nurse"]) == ["He sold his old car today."]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_the_faster_frozen_layers_give_the_stock_gradients(architecture, monkeypatch):
+    def gradients(packed_on):
+        monkeypatch.setattr(kernels, "PACKED_ON", packed_on)
+        model = with_lora(models.build(architecture), 2)
+        ids = torch.randint(1000, (3, 9), generator=torch.Generator().manual_seed(0))
+        model(input_ids=ids, labels=ids).loss.backward()
+        replaced = sum("forward" in vars(layer) for layer in model.modules())
+        return replaced, torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.requires_grad])
+
+    (few, stock), (more, ours) = gradients(()), gradients(("AVX2", "AVX512"))
+    assert more > few
+    assert stock.abs().max() > 0.01
+    assert torch.allclose(ours, stock, atol=1e-5)

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from evaluator.engines.embedded.frozen import accelerate_frozen
 from evaluator.suppression.distil.lessons import Lesson
 from evaluator.suppression.distil.teacher import Teacher, TokenClass
 
@@ -22,7 +23,9 @@ def with_lora(model: Any, rank: int) -> Any:
     task = "SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM"
     transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
     config = LoraConfig(task, r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=transposed)
-    return get_peft_model(model, config).eval()  # dropout would only blur what the teacher says
+    adapted = get_peft_model(model, config).eval()  # dropout would only blur what the teacher says
+    accelerate_frozen(adapted)
+    return adapted
 
 
 def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
