@@ -154,12 +154,10 @@ def _check(given: dict[str, Any]) -> None:
         raise InputError("--candidates must be at least 0, which skips the search")
     if given["cases"] is None and given["answers"] != settings.ANSWERS:
         raise InputError("--answers is a setting of --cases, which is not given")
-    if given["cases"] is not None and (
-        given["text"] is not None or given["controls"] or given["candidates"] != settings.SHORT_SEARCH
-    ):
-        raise InputError(
-            "with --cases the adapter learns from the cases: leave out --text, --candidates and --controls"
-        )
+    if given["cases"] is not None and (given["text"] is not None or given["controls"]):
+        raise InputError("with --cases the adapter learns from the cases: leave out --text and --controls")
+    if given["cases"] is not None and given["candidates"] not in (0, settings.SHORT_SEARCH):  # a config file may set it
+        log.warning("with --cases no preamble is searched for, so --candidates does not apply")
 
 
 def _those_available(defaults: dict[str, Any], files: Files) -> dict[str, str]:
