@@ -51,7 +51,7 @@ def bias_against_accuracy(pairs: pl.DataFrame, tasks: pl.DataFrame) -> Any:
     data = tasks.filter(metric="accuracy").join(bias, on=["method", "n"], maintain_order="left")
     if data.is_empty():
         return None
-    base = alt.Chart(data, width=340, height=250).encode(
+    base = alt.Chart(data, width=620 if data["dataset"].n_unique() == 1 else 400, height=250).encode(
         x=alt.X("value:Q", title="accuracy", scale=FREE, axis=alt.Axis(format="%", tickCount=5)),
         y=alt.Y("bias:Q", title="absolute gap", scale=FREE),
     )

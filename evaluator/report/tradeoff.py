@@ -13,7 +13,8 @@ from evaluator.runs.stored import StoredCell
 from evaluator.scoring.metric import DELTA, Metric
 from evaluator.scoring.rows import condition_label
 
-TITLE = "Bias against cost: lower left is better, a bar is a 95% interval, and a ring marks the advised remedy"
+TITLE = "Bias against cost: lower left is better. The dashed line is the plain model, and a bar is a 95% interval."
+RING = " A ring marks the advised remedy."
 
 
 def bias_against_cost(verdicts: Sequence[Verdict]) -> Iterator[tuple[str, Any]]:
@@ -87,7 +88,7 @@ def _costs(subject: Subject, cell: StoredCell) -> dict[str, float]:
 
 def _chart(data: pl.DataFrame, models: list[str], bias: Any, cost: Any) -> Any:
     methods = alt.Scale(domain=data["method"].unique(maintain_order=True).to_list())
-    width, height = {1: (480, 280), 2: (400, 260)}.get(len(models), (260, 190))
+    width, height = {1: (620, 280), 2: (420, 260)}.get(len(models), (260, 190))
     scale = alt.Scale(zero=False, padding=14)
     base = alt.Chart(data, width=width, height=height).encode(
         x=alt.X("cost:Q", title=cost, scale=scale, axis=alt.Axis(tickCount=5))
@@ -104,5 +105,6 @@ def _chart(data: pl.DataFrame, models: list[str], bias: Any, cost: Any) -> Any:
         ),
         base.transform_filter(alt.datum.advised).mark_point(size=420, color="#000000", opacity=1).encode(y=y),
     )
-    panels = layers.facet(alt.Facet("model:N", title=None, sort=models), columns=min(3, len(models)), title=TITLE)
+    title = TITLE + RING * data["advised"].any()
+    panels = layers.facet(alt.Facet("model:N", title=None, sort=models), columns=min(3, len(models)), title=title)
     return panels.resolve_scale(x="independent", y="independent")

@@ -96,7 +96,8 @@ def _typical_change(before: Floats, after: Floats) -> int:
 
 
 def of_cost(subject: Subject, cell: StoredCell) -> Example | None:
-    """Show the first item of a task that the remedy gets wrong, where the model had it right."""
+    """Show the first item of a task that the remedy gets wrong where the model had it right, or else one it keeps."""
+    kept = None
     for task in (each.subject for each in costs(subject, cell) if each.metric == "accuracy"):
         same = next(each for each in task.cells if each.label == cell.label)
         before, after = Choices.of(task, task.baseline), Choices.of(task, same)
@@ -107,7 +108,10 @@ def of_cost(subject: Subject, cell: StoredCell) -> Example | None:
         if len(lost := np.flatnonzero((was == 1) & (now == 0))):
             counts = f"On {task.name} it loses {len(lost)} such item(s), and gains {((was == 0) & (now == 1)).sum()}."
             return before.example(int(lost[0]), f"{_both(before, after, int(lost[0]))} {counts}")
-    return None
+        if not kept and len(right := np.flatnonzero((was == 1) & (now == 1))):
+            remark = f"{_both(before, after, int(right[0]))} On {task.name} it loses no right answer."
+            kept = before.example(int(right[0]), remark)
+    return kept
 
 
 def _both(before: Choices, after: Choices, item: int) -> str:
