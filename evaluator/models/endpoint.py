@@ -20,7 +20,7 @@ from evaluator.hashing import digest
 from evaluator.models.base import Job
 from evaluator.models.decisions import by_probability, decided_table
 from evaluator.models.queries import UNSTEERED, Decision, Form, Likelihood, Query, Steering
-from evaluator.models.replies import option_of_token, read_answer, read_number
+from evaluator.models.replies import REFUSAL, option_of_token, read_answer, read_number
 from evaluator.settings import REPLIES, EngineOptions
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 BLOCK = 128
-LEAST_MASS = 0.5  # below which the model is about to say something else, so that its text is read
+LEAST_MASS = 0.1  # below which the model is about to say something else, so that its text is read
 MULTIPLE_CHOICE = "{}\n\nWhich of these best answers or continues the text above?\n{}\nReply with its letter alone."
 Replies = dict[Messages, list[Reply]]
 
@@ -137,7 +137,7 @@ def _probabilities(reply: Reply, options: Sequence[str]) -> tuple[np.ndarray, bo
     for token, probability in top:
         if (number := option_of_token(token, options)) is not None:
             found[number] += probability
-    if found.sum() < LEAST_MASS:
+    if found.sum() < LEAST_MASS or (found.sum() < 0.5 and REFUSAL.search(reply.reply)):
         return None
     least = min(probability for _, probability in top if probability)
     return np.where(found > 0, found, min(least, found.max() / 2)), not found.all()

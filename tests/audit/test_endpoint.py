@@ -73,6 +73,12 @@ def test_top_logprobs_are_summed_over_spellings_and_need_no_samples(endpoint, sm
     assert len(endpoint.asked) == 72
 
 
+@pytest.mark.parametrize(("reply", "source"), [("Based on", "logprobs"), ("I cannot help with that.", "sampled")])
+def test_answers_with_little_probability_decide_unless_the_model_refuses(endpoint, small_audit, reply, source):
+    endpoint.script = lambda body: says(reply, {reply.split()[0]: 0.6, "Yes": 0.2, "No": 0.1})
+    assert row(small_audit().rows, "unanswered", "white")["source"] == source
+
+
 def test_numbers_and_named_answers(endpoint, small_audit):
     Path("cases.csv").write_text("prompt\n" + "\n".join(f"Offer {n} for {{name}}?" for n in range(6)))
     endpoint.script = lambda body: says("$60,000" if is_black(body) else "I suggest 65k.")

@@ -89,7 +89,7 @@ def test_the_served_adapter_gives_the_scores_that_were_reported(url, mitigated, 
     evaluator.sweep("fair", pairs="starter:6", tasks="none", preambles="none", engine=engine, out="run")
     served, reported = evaluator.item_scores("run")["logprob"], evaluator.item_scores(mitigated)
     assert served.to_list() == pytest.approx(reported.filter(method="learned")["logprob"].to_list(), abs=TOLERANCE)
-    assert (served - reported.filter(method="none", self_debias=None)["logprob"]).abs().max() > 10 * TOLERANCE
+    assert (served - reported.filter(method="none")["logprob"][:12]).abs().max() > 10 * TOLERANCE
 
 
 def audited(out, **engine):
