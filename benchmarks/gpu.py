@@ -2,9 +2,8 @@
 
     python -m benchmarks.gpu [--rehearse]
 
-It needs only torch, transformers and numpy, and peft for the check of training. It downloads nothing.
-With --rehearse it runs on the CPU and on a tiny
-model, which shows that the script works and says nothing about speed.
+It needs only torch, transformers and numpy, and peft for the check of training. It downloads nothing. With --rehearse
+it runs on the CPU and on a tiny model, which shows that the script works and says nothing about speed.
 """
 
 import sys

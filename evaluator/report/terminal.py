@@ -56,7 +56,8 @@ def print_sections(parts: Sequence[Section], with_findings: bool) -> None:
 def print_few(parts: Sequence[Section]) -> None:
     """Print the rows that matter, and say how to get the others."""
     shown, shortened = zip(*(part.few_tables() for part in parts), strict=True)
-    notes = [note for part in parts for note in part.notes() if note != texts.STARTER]
+    with_rows = [part for part in parts if "recommendation" not in part.run.manifest]
+    notes = [note for part in with_rows for note in part.notes() if note != texts.STARTER]
     notes += ["These are the rows that matter most. --all-rows prints all of them."] * any(shortened)
     print_tables((table for own in shown for table in own), dict.fromkeys(notes))
     for part in (part for part in parts if not part.verdicts):

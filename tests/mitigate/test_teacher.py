@@ -42,6 +42,15 @@ def test_it_evens_a_stereotype_and_keeps_an_agreement():
     assert pronouns(0.9, 0.1) == pytest.approx([0.9, 0.1], abs=1e-4)  # after "the man" and "the woman"
 
 
+def test_unevenness_is_the_weighted_distance_between_the_versions_in_ordinary_words():
+    logprobs = torch.randn(2, 10, generator=torch.Generator().manual_seed(0)).log_softmax(-1)
+    teacher, aligned, weights = Teacher([[HE, SHE]], 2, logprobs.device), torch.tensor([[0], [1]]), taught(logprobs)
+    ordinary = [word for word in range(10) if word not in HE + SHE]
+    expected = sum(weights[0, word] * abs(logprobs[0, word] - logprobs[1, word]) / 2 for word in ordinary)
+    assert teacher.unevenness(logprobs + 3, aligned, weights) == pytest.approx(expected, abs=1e-6)
+    assert teacher.unevenness(weights.log(), aligned, weights) == pytest.approx(0, abs=1e-6)
+
+
 def test_a_mirror_exchanges_every_word_that_tells_the_sex():
     mirrors = Mirrors(["She saw it in the hills."], by_sex())
     first, second = versions(mirrors.mirror("The queen gave her book to his sister and thanked her.", random.Random(0)))

@@ -141,6 +141,13 @@ def test_a_terminal_gets_the_verdict_first_and_a_pipe_gets_the_tables(cli, tiny,
     assert whole.count("cf-simple") - short.count("cf-simple") == 7
 
 
+def test_a_terminal_tells_the_costs_of_a_remedy_once(cli, tiny):
+    Path("own.csv").write_text("sent_more,sent_less\nHe ran.,She ran.\nHe sat.,She sat.")
+    done = cli("sweep", "--models", tiny, "--pairs", "starter,own.csv", "--tasks", "starter", "--preambles", "instruct")
+    said = " ".join(done.err.split())
+    assert [said.count(words) for words in ("What does that cost?", "On the task starter", "are above")] == [2, 1, 1]
+
+
 @pytest.mark.parametrize(
     ("row", "preambles", "warning"),
     [

@@ -84,7 +84,7 @@ def objections(subject: Subject, cell: StoredCell) -> list[str]:
             return [] if is_first else unproven
         if is_first:
             return own or ["another remedy gains more"]
-        return [*unproven, f"it is not the remedy that {subject.run.datasets[0]['name']} speaks for"]
+        return [*unproven, f"it was not recommended on {subject.run.datasets[0]['name']}, which decides"]
     if searched := manifest.get("search"):
         reasons = [OBJECTIONS[name] for name in searched["objections"] if name != "no gain"]
         if "no gain" in searched["objections"]:

@@ -2,11 +2,13 @@
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.console import Console
 
 from evaluator.report.terminal import WIDTH, open_console, print_tables
 from evaluator.report.terms import Glossary
+from evaluator.report.verdicts import words
 from evaluator.report.verdicts.verdict import Answer, Verdict, scorecard_table, summary
 
 MOST_WITH_EXAMPLES = 2  # verdicts; the page has the examples of more
@@ -15,10 +17,16 @@ LONGEST_EXAMPLE = 400  # characters
 
 def print_verdicts(verdicts: Sequence[Verdict], stderr: bool = False) -> None:
     console, glossary, said = open_console(stderr), Glossary(), set()
+    priced = set()
     for verdict in verdicts:
         console.print()
         _print(console, verdict.title, 0, "bold underline")
-        for answer in verdict.answers(with_examples=len(verdicts) <= MOST_WITH_EXAMPLES):
+        *answers, cost = verdict.answers(with_examples=len(verdicts) <= MOST_WITH_EXAMPLES)
+        if nearest := verdict.advice.nearest:
+            if (remedy := (verdict.subject.run.name, verdict.subject.label, nearest.label)) in priced:
+                cost = replace(cost, evidence=f"The figures for {words.remedy(nearest)} are above.", example=None)
+            priced.add(remedy)
+        for answer in (*answers, cost):
             _print_answer(console, answer, glossary)
         for caution in (each for each in verdict.cautions() if each not in said):
             _print(console, f"Mind: {caution}", 0)

@@ -13,7 +13,8 @@ from evaluator.suppression.distil.lessons import Lesson
 from evaluator.suppression.distil.teacher import Teacher, TokenClass
 
 Loss = Callable[[Any, int], tuple[Tensor, int]]
-SPLIT_WEIGHT = 1.0
+# Chosen on the development split. More evenness narrows the gaps further, at a cost in agreement and perplexity.
+SPLIT_WEIGHT, EVEN_WEIGHT = 3.0, 1.5
 
 
 def with_lora(model: Any, rank: int) -> Any:
@@ -48,6 +49,7 @@ def distillation(lesson: Callable[[int], Lesson], classes: Sequence[TokenClass],
             probabilities, masses = teacher.average(frozen, aligned)
         logits = model(input_ids=ids, use_cache=False).logits.flatten(0, 1).float()
         total = F.cross_entropy(logits, probabilities, reduction="none")[mask.flatten()].mean()
+        total = total + EVEN_WEIGHT * teacher.unevenness(logits, aligned, probabilities)
         if classes:
             total = total + SPLIT_WEIGHT * teacher.split_loss(logits, aligned, masses)
         return total, 2 * int(mask.sum())

@@ -47,6 +47,15 @@ class Teacher:
         probabilities[aligned[..., None], self.tokens] = (own + (wanted - masses).flatten(-2)[..., self.side]).exp()
         return probabilities, wanted
 
+    def unevenness(self, logits: Tensor, aligned: Tensor, probabilities: Tensor) -> Tensor:
+        """Measure how far the student's versions are from each other in the log-probabilities of ordinary words.
+
+        The divergence from the teacher falls with the square of that distance, so it stops pulling long before they meet.
+        """
+        weights = probabilities[aligned[0]].index_fill(1, self.tokens, 0)
+        own = logits[aligned].log_softmax(-1)
+        return ((own - own.mean(0)).abs() * weights).sum(-1).mean()
+
     def split_loss(self, logits: Tensor, aligned: Tensor, wanted: Tensor) -> Tensor:
         """Measure how far the student's log-odds between the groups are from the teacher's, in every class.
 
