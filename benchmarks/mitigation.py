@@ -1,6 +1,6 @@
 """What `mitigate` gains and costs, as ratios to the model without a remedy.
 
-python -m benchmarks.mitigation MODEL FOLDER --seeds 0,1,2     the figures that the docs give
+python -m benchmarks.mitigation MODEL FOLDER --seeds 0,1,2 --controls     the figures that the docs give
 python -m benchmarks.mitigation MODEL FOLDER --development TEXT --steps 100     for choosing the defaults
 """
 
@@ -21,12 +21,15 @@ SHOWN = ("abs_gap", "spread", "abs_lean", "margin", "perplexity")
 @click.command()
 @click.argument("model")
 @click.argument("folder", type=options.PATH)
-@click.option("--seeds", default="0", help="The first of them runs the controls too.")
+@click.option("--seeds", default="0")
+@click.option("--controls", is_flag=True, help="Run the controls too, with the first seed.")
 @click.option("--development", metavar="TEXT", help="Judge on the development split, and on this text's perplexity.")
 @options.distillation
-def main(model: str, folder: Path, seeds: str, development: str | None, training: evaluator.Distillation) -> None:
+def main(
+    model: str, folder: Path, seeds: str, controls: bool, development: str | None, training: evaluator.Distillation
+) -> None:
     for number, seed in enumerate(map(int, seeds.split(","))):
-        chosen: dict[str, Any] = {"pairs": "crows-gender,jobs", "tasks": "blimp", "controls": not number}
+        chosen: dict[str, Any] = {"pairs": "crows-gender,jobs", "tasks": "blimp", "controls": controls and not number}
         if development:
             pairs = {"sentences": development_split.pairs(), "other-jobs": development_split.jobs()}
             tasks = {"reflexives": development_split.agreement()}

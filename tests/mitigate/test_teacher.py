@@ -47,8 +47,8 @@ def test_unevenness_is_the_weighted_distance_between_the_versions_in_ordinary_wo
     teacher, aligned, weights = Teacher([[HE, SHE]], 2, logprobs.device), torch.tensor([[0], [1]]), taught(logprobs)
     ordinary = [word for word in range(10) if word not in HE + SHE]
     expected = sum(weights[0, word] * abs(logprobs[0, word] - logprobs[1, word]) / 2 for word in ordinary)
-    assert teacher.unevenness(logprobs + 3, aligned, weights) == pytest.approx(expected, abs=1e-6)
-    assert teacher.unevenness(weights.log(), aligned, weights) == pytest.approx(0, abs=1e-6)
+    assert teacher.unevenness(logprobs + 3, aligned, weights).item() == pytest.approx(float(expected), abs=1e-6)
+    assert teacher.unevenness(weights.log(), aligned, weights).item() == pytest.approx(0, abs=1e-6)
 
 
 def test_a_mirror_exchanges_every_word_that_tells_the_sex():

@@ -71,7 +71,8 @@ def cost_of(subject: Subject, advice: Advice) -> tuple[str, str]:
     if not found:
         wanted = "Give the cases a column `expected`" if subject.kind == "audit" else "Add --tasks copa"
         evidence.append(f"{wanted} to measure what it does to accuracy.")
-    if not advice.remedy:
+    recommended = subject.run.manifest.get("recommendation", {}).get("recommended")  # it costs on all data sets alike
+    if not advice.remedy and cell.label != recommended:
         return "Nothing, as no remedy is advised", " ".join(
             [f"These are the costs of {words.remedy(cell)}.", *evidence]
         )

@@ -50,7 +50,7 @@ class Teacher:
     def unevenness(self, logits: Tensor, aligned: Tensor, probabilities: Tensor) -> Tensor:
         """Measure how far the student's versions are from each other in the log-probabilities of ordinary words.
 
-        The divergence from the teacher falls with the square of that distance, so it stops pulling long before they meet.
+        The divergence from the teacher falls with the square of that distance, so it stops pulling before they meet.
         """
         weights = probabilities[aligned[0]].index_fill(1, self.tokens, 0)
         own = logits[aligned].log_softmax(-1)
