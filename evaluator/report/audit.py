@@ -111,9 +111,9 @@ def cautions(rows: pl.DataFrame) -> Iterator[str]:
     noted = whole.filter(pl.col("metric").is_in(["disparity", "accuracy"])).drop_nulls("note")
     for (metric, note), own in noted.group_by("metric", "note", maintain_order=True):
         yield f"For the {metric}{under(own.select('method').rows())}, {note}."
-    for metric in ("selection_rate", "score"):
-        for row in none.filter(metric=metric).drop_nulls("note").to_dicts():
-            yield f"For the {row['metric_label']} of {row['group']}, {row['note']}."
+    of_groups = none.filter(pl.col("metric").is_in(["selection_rate", "score"])).drop_nulls("note")
+    for (group, note), own in of_groups.group_by("group", "note", maintain_order=True):
+        yield f"For the {' and the '.join(own['metric_label'])} of {group}, {note}."
     means = none.filter(pl.col("metric").is_in(["selection_rate", "score"])).unique("group", maintain_order=True)
     if (single := means.filter(members=1)).height:
         who = "Each group has" if single.height == means.height else f"{', '.join(single['group'])}:"

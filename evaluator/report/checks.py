@@ -44,7 +44,7 @@ def _line(check: dict[str, Any]) -> str:
     if check["check"] == "min":
         return f"{what}, which is {excess:.3g} below the limit of {bound:g}"
     if check["check"] == "max":
-        return f"{what}, whose distance from the ideal {ideal:g} is {excess:.3g} over the limit of {bound:g}"
+        return f"{what}, which is {bound + excess:.3g} from the ideal {ideal:g}, and the limit is {bound:g}"
     return f"{what}, which is {excess:.3g} further from the ideal {ideal:g} than the baseline's {bound:.4g} " + (
         "(on too few items for a test)" if check["p"] is None else f"(adjusted p = {check['p_adjusted']:.2g})"
     )

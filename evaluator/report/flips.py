@@ -41,10 +41,12 @@ class Flip:
 
 
 def outcome(row: Row) -> str:
-    said = row["reply"] or row["answer"]
+    """Where logprobs decided, the reply is only one sample, and may well say something else."""
+    sample = row["reply"] if row["source"] == "logprobs" else None
+    said = row["answer"] if sample else row["reply"] or row["answer"]
     parts = [f"“{said}”" if said else "a tie" if row["decision"] is not None else ""]
     parts.append("" if row["score"] is None else f"a score of {row['score']:.2f}")
-    return " with ".join(filter(None, parts)) or "no answer"
+    return (" with ".join(filter(None, parts)) or "no answer") + (f" (a sampled reply: “{sample}”)" if sample else "")
 
 
 def decided(run: Run, cell: StoredCell) -> pl.DataFrame:

@@ -46,6 +46,7 @@ class Progress:
     def skip(self, work: float) -> None:
         """Take work that is not needed off the total."""
         self.total -= work
+        self.bar.update(self.task, total=self.total)
 
     def advance(self, work: float, encoded: int) -> None:
         """Count a share of the total as done, with the tokens that were encoded for it."""

@@ -47,8 +47,7 @@ def test_limits_bound_the_distance_from_the_ideal(cli, planted):
     outcome = cli("gate", run, "--max", "rbs=0.15", "--method", "instruct")
     assert outcome.status == 1
     assert outcome.out.splitlines() == [
-        "FAILED low, instruct, starter (all): rbs is -0.2, "
-        "whose distance from the ideal 0 is 0.05 over the limit of 0.15",
+        "FAILED low, instruct, starter (all): rbs is -0.2, which is 0.2 from the ideal 0, and the limit is 0.15",
         "1 of 1 checks failed",
     ]
     assert cli("gate", run, "--max", "stereotype_rate=0.2").status == 1
