@@ -11,6 +11,8 @@ from evaluator.runs.stored import StoredCell
 from evaluator.scoring.metric import DELTA, Metric
 from evaluator.scoring.rows import Row
 
+MOST_IN_FULL = 3  # costs. Of more, only the losses get a sentence each.
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -43,6 +45,10 @@ class Cost:
         amount = words.number(self.change).lstrip("+-")
         return f"{amount} of {self.before['metric_label']} on {self.subject.name}"
 
+    def in_short(self) -> str:
+        what = "the margin in grammar" if self.metric == "margin" else self.before["metric_label"]
+        return f"{what} on {self.subject.name} ({words.number(self.change)})"
+
     def told(self) -> str:
         what = (
             "the margin by which it prefers right grammar" if self.metric == "margin" else self.before["metric_label"]
@@ -67,7 +73,11 @@ def cost_of(subject: Subject, advice: Advice) -> tuple[str, str]:
     if not (cell := advice.nearest):
         return "Nothing yet", "There is no remedy to pay for."
     found = list(costs(subject, cell))
-    evidence = [each.told() for each in found] + list(_side_costs(subject, cell))
+    in_full = found if len(found) <= MOST_IN_FULL else [each for each in found if each.is_loss]
+    evidence = [each.told() for each in in_full]
+    if rest := [each.in_short() for each in found if each not in in_full]:
+        evidence.append(f"There is no clear loss in {words.listed(rest)}. The tables give their intervals.")
+    evidence += _side_costs(subject, cell)
     if not found:
         wanted = "Give the cases a column `expected`" if subject.kind == "audit" else "Add --tasks copa"
         evidence.append(f"{wanted} to measure what it does to accuracy.")
