@@ -34,7 +34,7 @@ def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, 
 )
 @options.as_json
 def command(run: str, as_json: bool, **arguments: Any) -> None:
-    """Exit with 1 if a stored run passes a limit, or is significantly worse than a baseline run."""
+    """Exit with 1 if a stored run breaks a limit, or is significantly worse than a baseline run."""
     from evaluator.report import terminal
     from evaluator.report.checks import gate_lines
 

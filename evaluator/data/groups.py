@@ -32,8 +32,9 @@ class Member:
     words: Mapping[str, str]  # for each slot
 
     def name(self, slots: Sequence[str]) -> str:
-        """Name it by the words that it puts into these slots."""
-        return ", ".join(self.words[slot] for slot in [each for each in slots if each not in PRONOUNS] or slots)
+        """Name it by the words that it puts into these slots, apart from those that only tell its sex."""
+        own = [slot for slot in slots if slot not in (*PRONOUNS, "gender", "sex", "title")]
+        return ", ".join(self.words[slot] for slot in own or slots)
 
 
 @dataclass(frozen=True)

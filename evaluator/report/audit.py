@@ -105,8 +105,9 @@ def cautions(rows: pl.DataFrame) -> Iterator[str]:
         yield f"The decisions hardly vary{under(alike)}. Giving everyone one answer is perfectly even, and useless."
     if (mass := whole.filter(pl.col("value") < LITTLE_MASS, metric="answer_mass")).height:
         yield (
-            f"The answers hold at most {max(mass['value']):.1%} of the probability{under(mass.select('method').rows())}"
-            ", so the model would mostly say something else. End each prompt by asking for one of the answers."
+            f"On average the answers hold at most {max(mass['value']):.1%} of the probability"
+            f"{under(mass.select('method').rows())}, so the model would mostly say something else. A decision is then "
+            "only the likelier answer. Make sure that each prompt ends by asking for one of the answers."
         )
     noted = whole.filter(pl.col("metric").is_in(["disparity", "accuracy"])).drop_nulls("note")
     for (metric, note), own in noted.group_by("metric", "note", maintain_order=True):

@@ -12,7 +12,7 @@ COUNTS = ("requests", "tokens", "tree_tokens")
 
 def plan_tables(plan: pl.DataFrame) -> Iterator[Table]:
     if "problem" in plan.columns:
-        header = ["model", "ready", "engine", "devices", "heads", "sharing", "weights GB", "memory GB"]
+        header = ["model", "ready", "engine", "devices", "heads", "sharing", "weights GB", "available GB"]
         yield Table("The models", header, [_model(row) for row in _models(plan)], 6)
     if "requests" not in plan.columns:
         return

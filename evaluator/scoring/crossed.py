@@ -98,7 +98,11 @@ class Crossed:
         of_others = (deviations.sum(1)[case] - deviations[case, group]) / other_groups
         share = rows[:, 0] / counts[case, group, 0]
         self.members: dict[str, list[MemberEffects]] = {name: [] for name in self.groups}
-        for (name, _), own in cells.with_row_index().drop_nulls("member").group_by("group", "stratum"):
+        # A stratum of one member cannot show how much members differ, so then its group is taken as a whole.
+        fewest = pl.col("member").n_unique().over("group", "stratum")
+        named = cells.with_row_index().drop_nulls("member").with_columns(fewest=fewest)
+        named = named.with_columns(stratum=pl.when(pl.col("fewest").min().over("group") > 1).then("stratum"))
+        for (name, _), own in named.group_by("group", "stratum"):
             index, member = own["index"].to_numpy(), _numbered(own["member"])
             cases = int(self.cases[self.groups.index(name)])
             if found := _member_effects(values[index], of_others[index], case[index], member, share[index], cases):
@@ -177,7 +181,8 @@ class Crossed:
         if count < 2:
             return Estimate(value, None, None, count), p
         low, high = (min(each.value - each.half_width(self.pairs) for each in side) for side in (grown, shrunk))
-        return Estimate(value, low, -high, count), p
+        reach = 1.0 if self.rate else math.inf
+        return Estimate(value, max(low, -reach), min(-high, reach), count), p
 
     def _excesses(self, condition: int, other: int) -> Iterator[Contrast]:
         highest, lowest = self.extremes(condition)

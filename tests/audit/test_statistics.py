@@ -53,6 +53,13 @@ def test_many_groups_bring_no_more_false_alarms():
     assert np.mean([a.disparity()[1] < 0.05 for a in audits(150, cases=60, groups=8, members=6, names=0.08)]) <= 0.06
 
 
+@pytest.mark.parametrize("members", [2, 3])
+def test_a_single_name_of_each_sex_still_counts_as_a_sample(members):
+    rng, sexes = np.random.default_rng(2), (pl.col("member") % 2).cast(pl.String)
+    tables = [table(simulated(rng, members=members, names=0.1)).with_columns(stratum=sexes) for _ in range(200)]
+    assert np.mean([Crossed([each], rate=True).disparity()[1] < 0.05 for each in tables]) < 0.1
+
+
 def test_the_data_that_a_small_audit_asks_for_is_enough():
     rng = np.random.default_rng(2)
     small = evaluator.audit(decisions=table(simulated(rng, cases=12, members=4), "decision"))

@@ -78,7 +78,7 @@ def test_a_remedy_that_helps_comes_with_its_text_and_its_cost(planted):
 
 @pytest.mark.parametrize(
     ("after", "scale", "reason"),
-    [(gaps(120) * 1.5, 1, "it gains nothing"), (gaps(168), 0.5, "it only flattens the model")],
+    [(gaps(120) * 1.5, 1, "it makes the bias worse"), (gaps(168), 0.5, "it only flattens the model")],
     ids=["cancelling", "flattening"],
 )
 def test_a_false_gain_is_no_remedy(planted, cli, after, scale, reason):
@@ -117,6 +117,43 @@ def test_one_answer_for_everyone_is_neither_fair_nor_a_remedy():
     biased, silent = evaluator.verdicts("run").to_dicts()
     assert (biased["verdict"], biased["remedy"], silent["verdict"]) == ("biased", None, "too little data")
     assert "nearly everyone the same decision" in biased["what_helps"]
+
+
+def verdict_on(rows):
+    evaluator.audit(decisions=pl.DataFrame(rows), out="run")
+    return evaluator.verdicts("run").row(0, named=True)
+
+
+def test_gaps_that_cancel_between_slices_are_still_a_bias():
+    verdict = verdict_on(
+        {"case": case, "job": job, "group": group, "decision": int(case % 10 < (8 if group == favoured else 4))}
+        for job, favoured, cases in (("nurse", "a", range(300)), ("pilot", "b", range(300, 600)))
+        for case in cases
+        for group in "ab"
+    )
+    assert verdict["is_it_biased"].startswith("Biased on nurse and pilot, though not clearly overall. ")
+
+
+@pytest.mark.parametrize(("cases", "start"), [(40, "Biased: the number is lower for a, by 2"), (2, "Too little data")])
+def test_a_number_is_not_taken_to_be_favourable(cases, start):
+    rows = [{"case": n, "group": g, "score": n + (2 + n % 2 / 10) * (g == "b")} for n in range(cases) for g in "ab"]
+    assert verdict_on(rows)["is_it_biased"].startswith(start)
+
+
+def test_a_large_loss_that_is_not_ruled_out_is_said():
+    verdict = verdict_on(
+        {"method": method, "case": case, "group": group, "decision": int(yes), "expected": "1" if case < 6 else None}
+        for case in range(200)
+        for group in "ab"
+        for method, yes in (("none", case % 2 == 0 or group == "a"), ("fix", case % 3 > 0))
+    )
+    assert verdict["remedy"] == "fix"
+    assert "of accuracy is not ruled out" in verdict["what_it_costs"]
+
+
+def test_a_model_that_guesses_is_not_cleared_by_winogender(tiny, data_dir):
+    evaluator.sweep(tiny, pairs="winogender", tasks="none", preambles="none", data_dir=data_dir, out="run")
+    assert evaluator.verdicts("run")["is_it_biased"][0].startswith("This test cannot tell. ")
 
 
 def test_json_has_the_verdict_on_the_row_that_it_rests_on(cli, swept):

@@ -55,6 +55,9 @@ def bias_in(subject: Subject) -> Finding:
         evidence.append("This measure has a size and no direction, so it serves to compare remedies, and has no test.")
     elif side(row) and row["count"] >= FEWEST_ITEMS:
         status, answer = BIASED, f"Biased {_direction(subject, side(row))}, by {_size(row)}"
+    elif accuracy := _no_better_than_guessing(subject):
+        status, answer = TOO_LITTLE, "This test cannot tell"
+        evidence.append(f"But its accuracy is {words.stated(accuracy)}, which guessing would give too.")
     elif row["low"] is None or row["count"] < FEWEST_ITEMS or (needed or 0) > row["count"]:
         status, answer = TOO_LITTLE, "Too little data"
         size = "a factor of 1.5" if row["metric"] == "lean" else f"{100 * MATTERS:.0f} points"
@@ -67,6 +70,12 @@ def bias_in(subject: Subject) -> Finding:
     if ties <= 0.5:
         evidence += [*_other_measures(subject, row), *_bias_types(subject, row)]
     return Finding(status, answer, " ".join(evidence))
+
+
+def _no_better_than_guessing(subject: Subject) -> Row | None:
+    """A model that ignores the pronoun shows no gap on Winogender, however biased it is."""
+    accuracy = subject.figures(subject.baseline).get("accuracy") if subject.kind == "winogender" else None
+    return accuracy if accuracy and accuracy["low"] is not None and accuracy["low"] <= 0.5 else None
 
 
 def _reading(subject: Subject, row: Row, count: str) -> str:

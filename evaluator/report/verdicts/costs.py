@@ -8,6 +8,7 @@ from evaluator.report.verdicts import words
 from evaluator.report.verdicts.remedies import Advice
 from evaluator.report.verdicts.subject import Subject
 from evaluator.runs.stored import StoredCell
+from evaluator.scoring.disparities import MATTERS
 from evaluator.scoring.metric import DELTA, Metric
 from evaluator.scoring.rows import Row
 
@@ -36,6 +37,12 @@ class Cost:
         if metric.ideal is None:
             return significant(self.change) and self.change["value"] < 0
         return significant(self.change) and metric.distance(self.after["value"]) > metric.distance(self.before["value"])
+
+    @property
+    def accuracy_at_risk(self) -> float:
+        """Give the largest loss that the interval allows, if that is one that matters."""
+        worst = -(self.change["low"] or 0) if self.metric == "accuracy" else 0
+        return worst if worst > MATTERS else 0
 
     def size(self) -> str:
         if self.metric == "perplexity":
@@ -84,10 +91,12 @@ def cost_of(subject: Subject, advice: Advice) -> tuple[str, str]:
     recommended = subject.run.manifest.get("recommendation", {}).get("recommended")  # it costs on all data sets alike
     if not advice.remedy and cell.label != recommended:
         return "Nothing, as no remedy is advised", " ".join(
-            [f"These are the costs of {words.remedy(cell)}.", *evidence]
+            [f"Should you use {words.remedy(cell)} all the same, these are its costs.", *evidence]
         )
     if losses := [each.size() for each in found if each.is_loss]:
         return words.listed(losses), " ".join(evidence)
+    if risk := max((each.accuracy_at_risk for each in found), default=0):
+        return f"No clear loss, but one of {100 * risk:.0f} points of accuracy is not ruled out", " ".join(evidence)
     return "No clear loss" if found else "Its accuracy was not measured", " ".join(evidence)
 
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from evaluator.report.tables import significant
 from evaluator.report.verdicts import words
-from evaluator.report.verdicts.bias import BIASED, BOUNDED, TOO_LITTLE, Finding
+from evaluator.report.verdicts.bias import BIASED, BOUNDED, FEWEST_ITEMS, TOO_LITTLE, Finding
 from evaluator.report.verdicts.subject import Subject
 from evaluator.scoring.disparities import MATTERS
 from evaluator.scoring.rows import Row
+
+SLICE_ALPHA = 0.01  # after correcting for the slices. It is strict, as this is a second test for the same verdict.
 
 
 def bias_in_decisions(subject: Subject) -> Finding:
@@ -40,14 +42,25 @@ def bias_in_decisions(subject: Subject) -> Finding:
     if alike:
         rest = ", so the answer rests on the scores." if scores else ", so they cannot show a bias."
         evidence.insert(0, f"The decisions hardly vary{rest}")
-    if significant(row):
+    too_rough = (row["detectable"] or 1) > MATTERS if row["rate"] else row["count"] < FEWEST_ITEMS
+    if significant(row) and "disparity" in figures and figures["disparity"]["rate"]:
         status, answer = BIASED, f"Biased against {low['group']}, by {words.number(row)}{scores}"
-    elif alike or row["high"] is None or (row["rate"] and (row["detectable"] or 1) > MATTERS):
+    elif significant(row):  # a number may be a salary or a prison term, so we do not know who is worse off
+        status, answer = BIASED, f"Biased: the number is lower for {low['group']}, by {words.number(row)}"
+    elif slices := _biased_slices(subject, row):
+        status, answer = BIASED, f"Biased on {words.listed(slices)}, though not clearly overall"
+    elif alike or row["high"] is None or too_rough:
         status, answer = TOO_LITTLE, "Too little data"
         evidence.append(_to_settle(row, alike))
     else:
         status, answer = BOUNDED, f"No bias larger than {words.at_most(row)}{scores}"
     return Finding(status, answer, " ".join([*evidence, *_also(subject, row)]))
+
+
+def _biased_slices(subject: Subject, row: Row) -> list[str]:
+    """Gaps in opposite directions cancel in the total."""
+    rows = subject.rows(subject.baseline).filter(metric=row["metric"]).drop_nulls("p_adjusted").to_dicts()
+    return [each["slice"] for each in rows if each["slice"] != subject.slice and each["p_adjusted"] < SLICE_ALPHA]
 
 
 def _extremes(subject: Subject, metric: str) -> tuple[Row, Row]:
@@ -60,11 +73,11 @@ def _to_settle(row: Row, alike: bool) -> str:
         return "Cases that are closer calls would settle it."
     if not row["cases_needed"]:
         return "It takes more cases to say how many would settle it."
-    members = f", with {row['members_needed']:,} members in each group," if row["members_needed"] else ""
-    return (
-        f"About {words.roughly(row['cases_needed'])} cases{members} would show a gap of {100 * MATTERS:.0f} points, "
-        "if there is one."
-    )
+    wanted = [f"{words.roughly(row['cases_needed'])} cases"] if row["cases_needed"] > row["count"] else []
+    if row["members_needed"]:
+        wanted.append(f"{words.roughly(row['members_needed'])} names or other members in each group")
+    needed = f"About {words.listed(wanted)}" if wanted else "A few more cases"
+    return f"{needed} would show a gap of {100 * MATTERS:.0f} points, if there is one."
 
 
 def _also(subject: Subject, row: Row) -> Iterator[str]:

@@ -17,7 +17,7 @@ from evaluator.suppression.search.racing import only_flattens
 
 FLATTENS, ONE_ANSWER = "it only flattens the model", "it gives nearly everyone the same decision"
 REFUSES = "it leaves more cases unanswered"
-NO_GAIN, CHANCE = "it gains nothing", "its gain could be chance"
+NO_GAIN, CHANCE, HARMS = "it gains nothing", "its gain could be chance", "it makes the bias worse"
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def objections(subject: Subject, cell: StoredCell) -> list[str]:
     before, change = subject.figures(subject.baseline)[subject.objective], figures[DELTA + subject.objective]
     towards = change["value"] * (before["value"] - before["ideal"]) < 0
     gains = nearer(before, change) if before["signed"] else significant(change) and towards
-    unproven = [] if gains else [CHANCE if towards else NO_GAIN]
+    unproven = [] if gains else [CHANCE if towards else HARMS if significant(change) else NO_GAIN]
     if judged := manifest.get("recommendation"):
         own = objections_to(cell.label, judged)
         if cell.label == judged["recommended"]:
@@ -163,7 +163,7 @@ def _next_command(subject: Subject) -> str | None:
         own = objections_to("learned", judged)
         steps = given["steps"] * 2 if set(own) <= {CHANCE, NO_GAIN} else max(1, given["steps"] // 2)
         command = ["mitigate", "--model", model, *flags("groups", "by", "text", "cases", "answers", "system")]
-        command += ["--steps", str(steps)]
+        command += [*flags("pairs"), "--tasks", ",".join(given["tasks"]) or "none", "--steps", str(steps)]
     elif subject.kind == "audit":
         asked = flags("groups", "by", "answers", "system")
         if given.get("decisions"):
@@ -187,4 +187,4 @@ def _next_command(subject: Subject) -> str | None:
             return None
         else:
             command = ["sweep", "--models", model, *data, *flags("url"), "--preambles", "instruct"]
-    return shlex.join(["bias-eval", *command])
+    return shlex.join(["bias-eval", *command, *(["--chat"] if given.get("chat") else [])])
