@@ -39,7 +39,7 @@ class Contrast:
 
     @property
     def p(self) -> float:
-        if abs(self.value) < 1e-12:
+        if not self.value:
             return 1.0
         size = abs(self.value) / self.error if self.error else math.inf
         return max(self.least_p, float(2 * special.stdtr(self.freedom, -size)))
@@ -117,6 +117,7 @@ class Crossed:
         used = [self.groups.index(name) for name in names]
         matrix = np.array([[weights.get((name, n), 0.0) for n in range(self.means.shape[1])] for name in names])
         value, cases = float((self.means[used] * matrix).sum()), int(self.cases[used].min())
+        value = value if abs(value) >= 1e-12 else 0.0  # a rounding error is no gap, and no gain
         if cases < 2:
             return Contrast(value, math.inf, 1, cases)
         of_cases = float((np.einsum("cgk,gk->c", self.influence[:, used], matrix) ** 2).sum())

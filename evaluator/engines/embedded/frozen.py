@@ -19,7 +19,7 @@ class FrozenProduct(torch.autograd.Function):
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return (
             torch.ops.mkldnn._linear_pointwise(gradient.contiguous(), ctx.weight.t(), None, "none", [], ""),
             None,

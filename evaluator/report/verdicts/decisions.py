@@ -85,8 +85,8 @@ def _also(subject: Subject, row: Row) -> Iterator[str]:
     if not significant(row) and significant(scores := figures.get("score_disparity", {})):
         low, high = _extremes(subject, "score")
         yield (
-            f"The scores behind the decisions do differ: {high['group']} leads {low['group']} by "
-            f"{words.stated(scores)}."
+            f"The scores behind the decisions do differ: they are higher for {high['group']} than for "
+            f"{low['group']}, by {words.stated(scores)}."
         )
     if significant(refusals := figures["unanswered_disparity"]):
         yield f"It also refuses some groups more often than others, by {words.stated(refusals)}."

@@ -163,7 +163,7 @@ def _next_command(subject: Subject) -> str | None:
         own = objections_to("learned", judged)
         steps = given["steps"] * 2 if set(own) <= {CHANCE, NO_GAIN} else max(1, given["steps"] // 2)
         command = ["mitigate", "--model", model, *flags("groups", "by", "text", "cases", "answers", "system")]
-        command += [*flags("pairs"), "--tasks", ",".join(given["tasks"]) or "none", "--steps", str(steps)]
+        command += [*flags("pairs", "tasks"), "--steps", str(steps)]
     elif subject.kind == "audit":
         asked = flags("groups", "by", "answers", "system")
         if given.get("decisions"):
