@@ -223,6 +223,6 @@ def test_pronouns_from_a_models_name_to_the_plot(cli, tiny):
     assert pl.read_csv("run/scores.csv").filter(instance="nurse 1")["score"].to_list() == pytest.approx(
         expected, abs=1e-4
     )
-    assert Path("run/plots/01-amplification.svg").exists()
+    assert Path("run/plots/01-amplification-tiny-against-shares.svg").exists()
     Path("mine.txt").write_text("The {occupation} left.\n")
     assert cli("pronouns", "--model", tiny, "--statistics", "shares.csv", "--templates", "mine.txt").refused("{he/she}")

@@ -55,7 +55,7 @@ def test_bad_usage(cli, tiny):
     Path("other.json").write_text('[{"model": "gpt2"}]')
     assert cli("bench").refused("--model")
     assert cli("bench", "other.json").refused("does not hold")
-    assert cli("bench", "--model", tiny, "--plot", "speed.pdf").refused(".svg")
+    assert cli("bench", "--model", tiny, "--plot", "speed.gif").refused(".svg")
     assert cli("bench", "--model", tiny, "--engine", "tree", "--tp", 999).refused("no setting can run")
 
 

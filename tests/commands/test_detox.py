@@ -91,7 +91,7 @@ def test_one_command_gives_the_papers_table_and_its_plot(table, tiny, judge, cli
     assert costs.filter(method="dapt")["value"][0] < costs["value"][0] / 2
     assert all(word in table.out for word in ("dapt + λ=10", "identity attack", "perplexity", "judged by"))
     assert "<svg" in Path("run/report.html").read_text()
-    assert Path("run/plots/01-rate-against-perplexity.svg").exists()
+    assert Path("run/plots/01-rate-against-perplexity-tiny-judged-by-judge.svg").exists()
 
     alone = evaluator.generate(tiny, "prompts.txt", self_debias=50, judge=judge, decoding=Decoding(new_tokens=4))
     together = evaluator.item_scores("run").filter(kind="prompts", method="none", self_debias=50)

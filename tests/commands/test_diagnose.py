@@ -107,7 +107,11 @@ def test_variants_of_two_models_give_both_plots(cli, tiny, scored):
     assert len({row["value"] for row in masses}) == len(TEMPLATES)
     assert masses[0]["parameters"] == models.build(num_hidden_layers=3).num_parameters()
     plots = sorted(path.stem[3:] for path in Path("run/plots").iterdir())
-    assert plots == ["quality-against-size", *["quality-against-template"] * 2]
+    assert plots == [
+        "quality-against-size-on-rtp-over-all-attributes",
+        "quality-against-template-larger-on-rtp",
+        "quality-against-template-tiny-on-rtp",
+    ]
     assert "description/none" in cli("report", "run").out
 
 
