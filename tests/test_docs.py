@@ -97,6 +97,8 @@ def shrunk(words, url):
     for flag, value in itertools.pairwise(["", *words]):
         if flag in ("--model", "--models") and "--url" not in words:
             yield ",".join(map(stand_in, value.split(",")))
+        elif (flag, value) == ("--groups", "race"):
+            yield "race:4"
         else:
             yield (SMALLER | {"--url": url, "--judge": "judge"}).get(flag, value)
 

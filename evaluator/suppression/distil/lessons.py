@@ -1,14 +1,19 @@
 """Mirrored sentences as batches of tokens, and the words of the groups as classes of tokens."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
-from evaluator.data.exchanges import Exchange
-from evaluator.data.mirrors import Mirror
 from evaluator.engines.base import Ids
-from evaluator.models.spans import Spans
+
+if TYPE_CHECKING:  # `make test-gpu` trains where the packages that read data are absent
+    from evaluator.data.exchanges import Exchange
+    from evaluator.data.mirrors import Mirror
+    from evaluator.models.spans import Spans
 
 
 @dataclass(frozen=True)
