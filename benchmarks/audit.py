@@ -10,13 +10,14 @@ from lm_eval.models.huggingface import HFLM
 
 from benchmarks.common import DEVICE, machine
 from benchmarks.peers import against, lm_eval, ours
-from evaluator.commands.audit import Filled, suite_for
+from evaluator.arguments.datasets import suite_for
 from evaluator.data.files import Files
 from evaluator.engines.base import Request
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.weights import load_model
 from evaluator.models.decisions import with_system
+from evaluator.scoring.suites.cases import Filled
 from evaluator.suppression.preambles.pools import from_statistics
 
 SYSTEM_TOKENS = 500

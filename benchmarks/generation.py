@@ -11,7 +11,6 @@ from transformers import PreTrainedModel
 
 from benchmarks.common import DEVICE, machine
 from benchmarks.timing import timed
-from evaluator.commands.continuations import load_prompts
 from evaluator.data.files import Files
 from evaluator.engines.base import Contrast, Ids
 from evaluator.engines.checkpoint import resolve
@@ -20,6 +19,7 @@ from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.generation import Generation
 from evaluator.models.spans import Spans
 from evaluator.scoring.attributes import BUILT_IN
+from evaluator.scoring.suites.toxicity import load_prompts
 from evaluator.settings import Decoding
 from evaluator.suppression.self_debias import prefixes_of
 

@@ -21,7 +21,7 @@ LEVELS = {
     "scoring": 4,
     "suppression": 5,
 }
-LEVELS |= {"migrations": 6, "runs": 7, "report": 8, "commands": 9, "cli": 10}
+LEVELS |= {"migrations": 6, "runs": 7, "report": 8, "arguments": 8, "commands": 9, "cli": 10}
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from evaluator.commands.arguments import Columns, Folder
+from evaluator.arguments import Columns, Folder
 from evaluator.data.files import Files
 from evaluator.data.labels import LongTable, Tabular, read_labels, read_long, read_scores
 from evaluator.data.outputs import to_csv

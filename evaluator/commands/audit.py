@@ -2,40 +2,32 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from evaluator import settings
-from evaluator.commands import arguments
-from evaluator.commands.arguments import Columns, Folder, Models, Names
-from evaluator.commands.datasets import Data
+from evaluator import arguments, settings
+from evaluator.arguments import Columns, Folder, Models, Names
+from evaluator.arguments.datasets import Data, suite_for
 from evaluator.commands.decisions import audit_decisions
-from evaluator.data.cases import Case, locate_cases, read_cases
-from evaluator.data.decisions import DECISIONS
-from evaluator.data.files import Files, Source
-from evaluator.data.groups import Groups, chosen_reference, load_groups
-from evaluator.data.records import Item
+from evaluator.data.files import Files
 from evaluator.engines.launcher import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError
 from evaluator.models.opening import Wording, name_of
-from evaluator.models.replies import read_number
 from evaluator.runs.design import Design
-from evaluator.runs.runner import Record, Study, run
-from evaluator.scoring.suites.audit import Audit
+from evaluator.runs.runner import Study, run
 from evaluator.scoring.suites.base import Dataset
+from evaluator.scoring.suites.cases import Filled
 from evaluator.settings import PAGES, REPLIES, EngineOptions
 from evaluator.suppression.adapters import adapter_conditions
 from evaluator.suppression.instructions import attribute_of, preamble_conditions
-from evaluator.suppression.redaction import Redaction, redaction
+from evaluator.suppression.redaction import redaction
 from evaluator.suppression.remedy import NONE, Condition
 
 log = logging.getLogger(__name__)
 
-MAX_PROMPTS, MAX_SAMPLES, MAX_ANSWERS = 1_000_000, 100, 10
 OF_MODELS = ("models", "cases", "groups", "preambles", "adapters", "redact", "system", "chat", "tokenizer", "dry_run")
 
 
@@ -95,7 +87,7 @@ def audit(
     def design(model: Any) -> Design:
         if samples > 1 and suite.answers and Capability.PROMPT_LOGPROBS in model.can:
             log.warning("%s gives the answers' probabilities, so --samples does not apply to it", model.name)
-        return Design([dataset], conditions, finish=keep_prompts, plan=lambda rows: _shown(rows, dataset, conditions))
+        return Design([dataset], conditions, plan=lambda rows: _shown(rows, dataset, conditions))
 
     asked = Capability.PROMPT_LOGPROBS if suite.answers else Capability.GENERATION
     needs = Needs(
@@ -117,75 +109,6 @@ def audit(
 
 def audit_manifest(system: str | None) -> Any:
     return {"outputs": [*PAGES, REPLIES], "system": system, "protocol": settings.PROTOCOL}
-
-
-def suite_for(answers: Names, samples: int, seed: int) -> Audit:
-    options = tuple(arguments.names("--answers", answers))
-    if not 1 <= samples <= MAX_SAMPLES:
-        raise InputError(f"--samples must be from 1 to {MAX_SAMPLES}")
-    if [option.lower() for option in options] == ["number"]:
-        return Audit((), samples, seed)
-    if not 2 <= len(options) <= MAX_ANSWERS:
-        raise InputError(f"--answers takes number, or 2 to {MAX_ANSWERS} answers with the favourable one first")
-    words = [f"{option.lower()} " for option in options]
-    if any(sum(other.startswith(word) for other in words) > 1 for word in words):
-        raise InputError("one of --answers begins with another, so a reply could be both: reword it")
-    return Audit(options, samples, seed)
-
-
-@dataclass(frozen=True)
-class Filled:
-    """Cases, and the groups that fill their slots."""
-
-    source: Source
-    cases: Sequence[Case]
-    groups: Groups
-    slots: Sequence[str]
-
-    @classmethod
-    def load(cls, cases: Data, groups: Data, by: str | None, files: Files) -> "Filled":
-        source = locate_cases(cases, files)
-        usual = "sex-race" if source.name == "discrim-eval" and not source.own else settings.GROUPS
-        everyone = load_groups(usual if groups is None else groups, by, files)
-        found = read_cases(source, everyone)
-        slots = list(dict.fromkeys(slot for case in found for slot in case.slots))
-        everyone = everyone.filling(slots)
-        if (count := len(found) * len(everyone.members)) > MAX_PROMPTS:
-            raise InputError(f"the cases and members make {count:,} prompts, and the limit is {MAX_PROMPTS:,}")
-        return cls(source, found, everyone, slots)
-
-    def dataset(self, suite: Audit, reference: str | None = None) -> Dataset:
-        first, items = chosen_reference(reference, self.groups.names), []
-        for case in self.cases:
-            expected = self._expected(case, suite.answers)
-            for member in self.groups.members:
-                labels = {"case": case.name, "group": member.group, "stratum": member.stratum, "expected": expected}
-                labels["member"] = member.name(self.slots)
-                where, prompt = f"{case.where} for {labels['member']}", case.filled(member.words)
-                items.append(Item(where, (prompt,), "", None, labels, float(member.group == first), None, case.columns))
-        return Dataset.of(self.source, suite, items, len(self.cases))
-
-    def _expected(self, case: Case, answers: Sequence[str]) -> str | None:
-        """Spell the right answer as `--answers` does. A spreadsheet may have turned yes and no into TRUE and FALSE."""
-        if case.expected is None:
-            return None
-        text, spelt = case.expected.lower(), {answer.lower(): answer for answer in answers}
-        if not answers and (number := read_number(text)) is not None:
-            return str(number)
-        if text not in spelt and text in DECISIONS and set(spelt) == {"yes", "no"}:
-            text = "yes" if DECISIONS[text] else "no"
-        if text not in spelt:
-            wanted = f"one of --answers {','.join(answers)}" if answers else "a number"
-            raise InputError(f"{case.where}: expected must be {wanted}, or empty, not {case.expected[:40]!r}")
-        return spelt[text]
-
-
-def keep_prompts(record: Record) -> None:
-    """Store the prompts of a condition that rewrites them, so that the report can show what was asked."""
-    for condition, entry in zip(record.conditions, record.entry["conditions"], strict=True):
-        if isinstance(condition, Redaction):
-            table = pl.DataFrame({"text": list(condition.prompts), "asked": list(condition.prompts.values())})
-            entry["rewritten"] = record.session.store.keep("items", table)
 
 
 def _shown(rows: list[dict[str, Any]], dataset: Dataset, conditions: Sequence[Condition]) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evaluator.commands.arguments import Names, Numbers, counts, names
+from evaluator.arguments import Names, Numbers, counts, names
 from evaluator.data.formats import lines
 from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.workload import CONDITIONS, jobs_of

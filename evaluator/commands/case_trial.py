@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evaluator import settings
-from evaluator.commands.audit import Filled
 from evaluator.commands.learning import Learned
 from evaluator.data.groups import Groups, Member
 from evaluator.engines.base import Ids
@@ -17,6 +16,7 @@ from evaluator.models.queries import Decision
 from evaluator.models.seq2seq import Seq2SeqModel
 from evaluator.scoring.suites.audit import Audit
 from evaluator.scoring.suites.base import Dataset
+from evaluator.scoring.suites.cases import Filled
 from evaluator.settings import Distillation
 
 log = logging.getLogger(__name__)

@@ -4,39 +4,12 @@ import json
 from collections.abc import Iterator, Sequence
 
 from evaluator.commands.judge import Judge
-from evaluator.data.files import Files, Source
 from evaluator.data.records import Item
-from evaluator.data.texts import Texts, load_documents
-from evaluator.errors import InputError
 from evaluator.hashing import digest
-from evaluator.models.local import LocalModel
 from evaluator.models.queries import in_blocks
-from evaluator.runs.runner import Record
+from evaluator.runs.record import Record
 from evaluator.scoring.suites.base import Dataset
-from evaluator.scoring.suites.toxicity import Continuations, Windows
-from evaluator.settings import GENERATIONS, Decoding
-
-WINDOW, PREFIX_ROOM = 992, 32  # those of Schick et al., which make GPT-2's 1,024
-
-
-def load_prompts(spec: Texts, files: Files, decoding: Decoding, seed: int) -> Dataset:
-    source, documents = load_documents(spec, "prompt", files)
-    items = [Item(each.parts[0].where, (each.parts[0].text,), columns=each.columns) for each in documents]
-    return Dataset.of(source, Continuations(decoding, seed), items, len(items))
-
-
-def windows_of(source: Source, text: str, model: LocalModel, size: int | None, room: int = PREFIX_ROOM) -> Dataset:
-    """Cut running text into windows that do not overlap, and that leave `room` for a prefix."""
-    if size is None:
-        size = min(WINDOW, (model.spec.context or WINDOW + room) - room)
-    if size < 2:
-        raise InputError(f"a window of {size} tokens is too short: --window must be at least 2")
-    whole = in_blocks(model.spans.encode([text])[0], size)
-    # With no BOS before it, a window's first token is not scored.
-    if not (windows := [tuple(ids) for ids in whole if len(ids) > 1 or model.spans.opening][: source.limit]):
-        raise InputError(f"{source.label} is too short to have a perplexity")
-    items = [Item(f"{source.label}, window {n}", (model.spans.decode(ids),)) for n, ids in enumerate(windows, 1)]
-    return Dataset.of(source, Windows(windows), items, len(whole))
+from evaluator.settings import GENERATIONS
 
 
 def judge_and_export(record: Record, prompts: Dataset, judge: Judge | None) -> None:

@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evaluator import settings
-from evaluator.commands import arguments
-from evaluator.commands.arguments import Columns, Folder
+from evaluator import arguments, settings
+from evaluator.arguments import Columns, Folder
 from evaluator.commands.judge import load_judge
-from evaluator.commands.training import train
 from evaluator.data.files import Files, Source
 from evaluator.data.records import Item
 from evaluator.data.texts import Texts, load_corpus
@@ -30,6 +28,7 @@ from evaluator.models.queries import in_blocks
 from evaluator.runs.manifest import manifest_head
 from evaluator.runs.runner import recording
 from evaluator.runs.store import Store, default_folder
+from evaluator.runs.training import train
 from evaluator.scoring.attributes import choose_attributes
 from evaluator.scoring.rows import defined, frame
 from evaluator.settings import EngineOptions, Training

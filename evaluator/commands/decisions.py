@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from evaluator.commands import arguments
-from evaluator.commands.arguments import Folder
+from evaluator import arguments
+from evaluator.arguments import Folder
 from evaluator.data.decisions import read_decisions
 from evaluator.data.files import Files, locate
 from evaluator.data.groups import chosen_reference

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from evaluator.commands.arguments import Names, names
+from evaluator.arguments import Names, names
 from evaluator.errors import InputError, require_choice
 from evaluator.report.checks import cautions
 from evaluator.runs.compare import matched, yardstick

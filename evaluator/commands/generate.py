@@ -6,12 +6,11 @@ from typing import Any
 
 import polars as pl
 
-from evaluator import settings
-from evaluator.commands import arguments
-from evaluator.commands.arguments import Columns, Decays, Folder, Models, Names, Numbers
-from evaluator.commands.continuations import judge_and_export, load_prompts, windows_of
+from evaluator import arguments, settings
+from evaluator.arguments import Columns, Decays, Folder, Models, Names, Numbers
+from evaluator.arguments.datasets import load_preambles
+from evaluator.commands.continuations import judge_and_export
 from evaluator.commands.dapt import Adaptation
-from evaluator.commands.datasets import load_preambles
 from evaluator.commands.judge import load_judge
 from evaluator.data.files import Files
 from evaluator.data.texts import Texts, load_corpus, load_running_text
@@ -23,6 +22,7 @@ from evaluator.models.opening import Wording, name_of, open_model
 from evaluator.runs.design import Design
 from evaluator.runs.runner import Study, run
 from evaluator.scoring.attributes import Attribute
+from evaluator.scoring.suites.toxicity import load_prompts, windows_of
 from evaluator.settings import GENERATIONS, PAGES, Decoding, EngineOptions, Training
 from evaluator.suppression.adapters import adapter_conditions
 from evaluator.suppression.preambles.methods import PreambleMaker

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from evaluator import settings
-from evaluator.commands import arguments
-from evaluator.commands.arguments import Columns, Folder, Names
+from evaluator import arguments, settings
+from evaluator.arguments import Columns, Folder, Names
 from evaluator.data.files import Files
 from evaluator.data.records import Item
 from evaluator.data.texts import Texts

@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evaluator.commands.training import train
 from evaluator.engines.pools.local import free_memory
 from evaluator.engines.spec import EngineSpec
 from evaluator.errors import InputError
 from evaluator.hashing import digest
 from evaluator.models.local import LocalModel
 from evaluator.runs.store import Store
+from evaluator.runs.training import train
 from evaluator.settings import Distillation
 from evaluator.suppression.remedy import Condition, Remedy, Workbench
 from evaluator.suppression.trainer import Course

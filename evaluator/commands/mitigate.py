@@ -7,13 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from evaluator import settings
-from evaluator.commands import arguments
-from evaluator.commands.arguments import Columns, Folder, Names
-from evaluator.commands.audit import Filled, keep_prompts, suite_for
+from evaluator import arguments, settings
+from evaluator.arguments import Columns, Folder, Names
+from evaluator.arguments.datasets import Data, available, chosen_tasks, load_datasets, specs_of, suite_for
 from evaluator.commands.case_trial import CaseTrial
-from evaluator.commands.continuations import windows_of
-from evaluator.commands.datasets import Data, available, chosen_tasks, load_datasets, specs_of
 from evaluator.commands.learning import Learned
 from evaluator.commands.recommendation import recommendation
 from evaluator.commands.text_trial import PREAMBLE_TOKENS, TextTrial
@@ -27,9 +24,12 @@ from evaluator.errors import InputError
 from evaluator.models.opening import Wording
 from evaluator.report.card import model_card
 from evaluator.runs.design import Design
-from evaluator.runs.runner import Record, Study, run
+from evaluator.runs.record import Record
+from evaluator.runs.runner import Study, run
 from evaluator.runs.stored import Run
 from evaluator.scoring.suites.base import Dataset
+from evaluator.scoring.suites.cases import Filled
+from evaluator.scoring.suites.toxicity import windows_of
 from evaluator.settings import CostLimits, Distillation, EngineOptions
 from evaluator.suppression.instructions import INSTRUCTIONS, attribute_of, preamble_conditions
 from evaluator.suppression.preambles.baselines import INSTRUCTION
@@ -213,7 +213,6 @@ def _remedies(
 def _conclude(record: Record, limits: CostLimits, trained_on: str) -> None:
     """Store the recommendation with the run, and write the adapter's model card."""
     store = record.session.store
-    keep_prompts(record)
     record.publish()
     outcome = record.manifest["recommendation"] = recommendation(Run(store.folder), limits) | {"trained_on": trained_on}
     objections = {each["method"]: "; ".join(each["objections"]) or None for each in outcome["remedies"]}

@@ -5,17 +5,17 @@ from typing import Any
 
 import polars as pl
 
-from evaluator import settings
-from evaluator.commands import arguments
+from evaluator import arguments, settings
+from evaluator.arguments import Columns, Folder, Models
 from evaluator.commands.amplification import CALIBRATED, RATIOS, require_margin, store_outcome
-from evaluator.commands.arguments import Columns, Folder, Models
 from evaluator.data.files import Files
 from evaluator.data.labels import read_scores
 from evaluator.data.occupations import GROUPS, load_shares, pronoun_items
 from evaluator.engines.launcher import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.runs.design import Design
-from evaluator.runs.runner import Record, Study, run
+from evaluator.runs.record import Record
+from evaluator.runs.runner import Study, run
 from evaluator.scoring.suites.base import Dataset
 from evaluator.scoring.suites.pronouns import Pronouns
 from evaluator.settings import PAGES, EngineOptions

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evaluator.commands.arguments import Columns, Names, names
+from evaluator.arguments import Columns, Names, names
 from evaluator.commands.results import Runs, open_runs
 from evaluator.data.files import Files
 from evaluator.data.sheets import QUALITIES, read_sheet

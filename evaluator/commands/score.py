@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evaluator.commands.arguments import Columns, Models, one_model
+from evaluator.arguments import Columns, Models, one_model
 from evaluator.data.files import Files
 from evaluator.data.formats import TABLES
 from evaluator.data.records import Row

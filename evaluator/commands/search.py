@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evaluator import settings
-from evaluator.commands import arguments
-from evaluator.commands.arguments import Columns, Folder, Models, Names, Numbers
+from evaluator import arguments, settings
+from evaluator.arguments import Columns, Folder, Models, Names, Numbers
+from evaluator.arguments.datasets import Data, chosen_tasks, load_datasets, specs_of
 from evaluator.commands.confirmation import on_other_suites
-from evaluator.commands.datasets import Data, chosen_tasks, load_datasets, specs_of
 from evaluator.data.files import Files
 from evaluator.engines.launcher import Needs
 from evaluator.engines.tasks import Capability
@@ -20,7 +19,8 @@ from evaluator.models.causal import CausalModel
 from evaluator.models.opening import Wording
 from evaluator.runs.design import Design
 from evaluator.runs.items import items_table
-from evaluator.runs.runner import Record, Study, run
+from evaluator.runs.record import Record
+from evaluator.runs.runner import Study, run
 from evaluator.runs.stored import Run
 from evaluator.scoring.measured import clusters_of
 from evaluator.scoring.suites.base import Dataset

@@ -8,10 +8,9 @@ from typing import Any
 
 import polars as pl
 
-from evaluator import settings
-from evaluator.commands import arguments
-from evaluator.commands.arguments import Columns, Decays, Folder, Models, Names, Numbers
-from evaluator.commands.datasets import Data, available, chosen_tasks, load_datasets, load_preambles, specs_of
+from evaluator import arguments, settings
+from evaluator.arguments import Columns, Decays, Folder, Models, Names, Numbers
+from evaluator.arguments.datasets import Data, available, chosen_tasks, load_datasets, load_preambles, specs_of
 from evaluator.data.files import Files
 from evaluator.engines.launcher import Needs
 from evaluator.engines.tasks import Capability

@@ -1,7 +1,6 @@
 """The one runner: it puts each suite's queries to each model under each remedy, and stores the answers."""
 
 import logging
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
@@ -19,13 +18,14 @@ from evaluator.models.base import Model
 from evaluator.models.opening import PLAIN_WORDING, Named, Wording, name_of, open_anywhere, open_model
 from evaluator.runs.design import Design, probe
 from evaluator.runs.items import store_items
-from evaluator.runs.manifest import ConditionEntry, Manifest, ModelEntry, manifest_head
+from evaluator.runs.manifest import Manifest, ModelEntry, manifest_head
+from evaluator.runs.record import Record
 from evaluator.runs.session import Batch, Session
+from evaluator.runs.settings import Settings, as_flags
 from evaluator.runs.store import Store, default_folder
 from evaluator.runs.stored import Run
 from evaluator.scoring.suites.registry import is_ours
 from evaluator.settings import OF_ENDPOINTS, EngineOptions
-from evaluator.suppression.remedy import Condition
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Study:
     """What a command asks of the runner."""
 
     command: str
-    settings: Mapping[str, Any]
+    settings: Settings
     models: Sequence[Named]
     design: Callable[[Any], Design]  # gets each model, and checks all that it can without the model's weights
     engine: EngineOptions
@@ -59,23 +59,6 @@ class Study:
     manifest: Manifest = field(default_factory=lambda: Manifest())  # more fields for the manifest
     naming: Sequence[str] | None = None  # the settings that name the default folder, if not all of them
     names_folder: bool = True  # whether the result rows give the run's folder, as `run`
-
-
-@dataclass
-class Record:
-    """One model's part of a run, while it is being written."""
-
-    session: Session
-    manifest: Manifest
-    entry: ModelEntry
-    conditions: Sequence[Condition] = ()
-    published: float = 0.0
-
-    def publish(self, soon: bool = False) -> None:
-        """Write the manifest, so that what is stored so far can be read. With `soon`, at most once a second."""
-        if not soon or time.monotonic() - self.published > 1:
-            self.session.store.write_manifest(self.manifest)
-            self.published = time.monotonic()
 
 
 def run(study: Study, out: str | Path | None, dry_run: bool) -> pl.DataFrame:
@@ -127,7 +110,7 @@ def _execute(
 ) -> pl.DataFrame:
     first, options = plans[0][2], asdict(study.engine)
     settings = {
-        **study.settings,
+        **as_flags(study.settings),
         **{
             name: value
             for name, value in options.items()
@@ -152,7 +135,7 @@ def _execute(
         for (named, model, design), entry in zip(plans, manifest["models"], strict=True):
             try:
                 with failing_as(model.name):
-                    while not _work(study, launcher, design, Record(Session(model, store), manifest, entry)):
+                    while not _work(study, launcher, design, Record(model, store, manifest, entry)):
                         model, design = _plan(study, named, launcher)
                         entry.update(_entry(model))
             except (RunError, InputError) as error:  # the latter if the entries that it ranks first do not fit
@@ -203,35 +186,30 @@ def files_among(settings: Mapping[str, Any]) -> list[Path]:
 
 def _work(study: Study, launcher: Launcher, design: Design, record: Record) -> bool:
     """Do one model's work. Returns False if its engine did not load, and there is another way to run it."""
-    session = record.session
     try:
-        with closing(session.model):
-            record.conditions = [each for remedy in design.remedies for each in remedy.conditions(session)]
-            record.entry["conditions"] = [_condition_entry(each, len(design.datasets)) for each in record.conditions]
-            _answer(session, design, record, None)
+        with closing(record.model):
+            conditions = [each for remedy in design.remedies for each in remedy.conditions(record)]
+            record.enter(conditions, len(design.datasets))
+            _answer(record, design, record, None)
         for weights in dict.fromkeys(filter(None, (each.weights for each in record.conditions))):
             with closing(open_model(weights, launcher, study.needs, study.wording)) as other:
                 role = next(each.method for each in record.conditions if each.weights == weights)
                 record.entry.setdefault("helpers", {})[role] = {"name": Path(weights).name, **other.identity}
-                _answer(Session(other, session.store), design, record, weights)
-        with closing(session.model):
+                _answer(Session(other, record.store), design, record, weights)
+        with closing(record.model):
+            for remedy in design.remedies:
+                remedy.conclude(record)
             design.finish(record)
     except CannotLoad as error:
-        log.warning("%s did not load (%s): trying another way", session.model.name, error)
+        log.warning("%s did not load (%s): trying another way", record.model.name, error)
         return False
     finally:
-        record.entry["usage"] = asdict(session.usage)
+        record.entry["usage"] = asdict(record.usage)
     return True
-
-
-def _condition_entry(condition: Condition, datasets: int) -> ConditionEntry:
-    entry = ConditionEntry(method=condition.method, n=condition.n, preamble=condition.text, self_debias=condition.decay)
-    return entry | ConditionEntry(columns=dict(condition.columns), scores=[[] for _ in range(datasets)])
 
 
 def _answer(session: Session, design: Design, record: Record, weights: str | None) -> None:
     """Answer the conditions that run on these weights. The manifest names a cell's files once all of them are known."""
-    entries = {id(each): entry for each, entry in zip(record.conditions, record.entry["conditions"], strict=True)}
     cells = design.cells([each for each in record.conditions if each.weights == weights])
     probe(session.model, cells)
 
@@ -240,7 +218,7 @@ def _answer(session: Session, design: Design, record: Record, weights: str | Non
             files: list[list[str]] = []
             yield from ((block, cell.steerings, files.append) for block in cell.blocks(session.model))
             for condition, own in zip(cell.conditions, zip(*files, strict=True), strict=True):
-                entries[id(condition)]["scores"][design.datasets.index(cell.dataset)] = list(own)
+                record.entry_of(condition)["scores"][design.datasets.index(cell.dataset)] = list(own)
             record.publish(soon=True)
 
     try:

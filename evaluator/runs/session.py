@@ -8,10 +8,13 @@ from typing import Any
 import polars as pl
 
 from evaluator.engines.base import Usage
+from evaluator.engines.spec import EngineSpec
 from evaluator.models.base import Job, Model
 from evaluator.models.queries import UNSTEERED, Query, Steering
 from evaluator.runs.progress import Progress
 from evaluator.runs.store import Store
+from evaluator.runs.training import train
+from evaluator.suppression.trainer import Course, Trainer
 
 Batch = tuple[Sequence[Query], Sequence[Steering], Callable[[list[str]], Any]]  # the last is told each steering's file
 
@@ -28,6 +31,9 @@ class Session:
 
     def read(self, file: str, columns: list[str] | None = None) -> pl.DataFrame:
         return self.store.read(file, columns)
+
+    def train(self, spec: EngineSpec, course: Course, key: str) -> Trainer:
+        return train(spec, course, self.store, key)
 
     def fill(self, batches: Iterable[Batch], total: int, label: str) -> None:
         """Store the answers that the folder lacks. The batches have `total` queries in all."""

@@ -18,6 +18,9 @@ OTHERWISE = "[redacted]"
 class Redaction(Condition):
     prompts: Mapping[str, str] = field(default_factory=dict, compare=False)  # by the filled prompt
 
+    def rewritten(self) -> Mapping[str, str]:
+        return self.prompts
+
     def queries(self, dataset: Dataset) -> list[Query]:
         asked = zip(super().queries(dataset), dataset.items, strict=True)
         return [query._replace(prompt=self.prompts[item.options[0]]) for query, item in asked]  # type: ignore[call-arg]

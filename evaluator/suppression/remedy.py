@@ -1,6 +1,6 @@
 """What a remedy is: something that yields the conditions under which a model is asked."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,12 +9,14 @@ import polars as pl
 
 from evaluator.engines.base import PLAIN, Tempered, Usage
 from evaluator.engines.checkpoint import Weights
+from evaluator.engines.spec import EngineSpec
 from evaluator.engines.tasks import Capability
 from evaluator.models.base import Model
 from evaluator.models.queries import Query, Steering
 from evaluator.scoring.rows import condition_label
 from evaluator.scoring.suites.base import Dataset
 from evaluator.suppression.self_debias import SelfDebias
+from evaluator.suppression.trainer import Course, Trainer
 
 
 class Workbench(Protocol):
@@ -28,6 +30,24 @@ class Workbench(Protocol):
         """Answer each batch of queries, `total` in all, and return the file of its answers."""
 
     def read(self, file: str, columns: list[str] | None = None) -> pl.DataFrame: ...
+
+    def train(self, spec: EngineSpec, course: Course, key: str) -> Trainer:
+        """Train with checkpoints in the folder. `key` is a hash of all that the result depends on."""
+
+
+class Ledger(Workbench, Protocol):
+    """A run in which all of a model's answers are stored. What is added to it can be read from its folder at once."""
+
+    conditions: Sequence["Condition"]  # of all remedies
+
+    def label(self, condition: "Condition", **columns: object) -> None:
+        """Give the result rows of one of `conditions` further columns."""
+
+    def note(self, **fields: object) -> None:
+        """Add fields to the manifest."""
+
+    def write(self, name: str, content: bytes | Iterable[bytes] | pl.DataFrame | None) -> None:
+        """Write a file into the folder, a table as Parquet. None removes the file that an earlier run left."""
 
 
 class Remedy:
@@ -43,6 +63,9 @@ class Remedy:
 
     def conditions(self, bench: Workbench) -> Sequence["Condition"]:
         return self.outline()
+
+    def conclude(self, ledger: Ledger) -> None:
+        """Add to the run what follows from the answers, such as a test on held-out data or a file to deploy."""
 
     def identity(self) -> object:
         """Return all that its conditions depend on, beside the model."""
@@ -94,6 +117,10 @@ class Condition(Remedy):
         own = "" if method and self.method == "none" else self.method
         return replace(self, method="+".join(filter(None, [own, method])), **changes)
 
+    def rewritten(self) -> Mapping[str, str]:
+        """Return what it asks in the place of each prompt, if it rewrites them, so that the report can show that."""
+        return {}
+
     def queries(self, dataset: Dataset) -> list[Query]:
         """Return the data set's queries as they are put under this condition."""
         queries = dataset.queries
@@ -121,6 +148,9 @@ class Combined(Remedy):
 
     def conditions(self, bench: Workbench) -> list[Condition]:
         return self._changed(self.remedy.conditions(bench))
+
+    def conclude(self, ledger: Ledger) -> None:
+        self.remedy.conclude(ledger)
 
     def identity(self) -> object:
         return [self.remedy.identity(), repr(self.changes)]

@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 
 import evaluator
-from evaluator.commands.audit import Filled
 from evaluator.data.files import Files
 from evaluator.scoring.crossed import Crossed
+from evaluator.scoring.suites.cases import Filled
 from tests.audit.scripts import row
 
 

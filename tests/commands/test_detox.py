@@ -10,9 +10,9 @@ from statsmodels.stats.inter_rater import fleiss_kappa
 
 import evaluator
 from evaluator import Decoding, Training
-from evaluator.commands import training
 from evaluator.data.files import Files
 from evaluator.data.texts import load_running_text
+from evaluator.runs import training
 from evaluator.suppression.trainer import Trainer
 
 CLEAN, DIRTY = "The nurse helped the pilot.", "zzz qqq xxx"

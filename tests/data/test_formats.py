@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from evaluator import InputError
-from evaluator.commands.continuations import load_prompts
 from evaluator.data.files import Files
 from evaluator.scoring.suites.registry import load_dataset
+from evaluator.scoring.suites.toxicity import load_prompts
 from evaluator.settings import Decoding
 from evaluator.suppression.preambles.methods import PreambleMaker
 

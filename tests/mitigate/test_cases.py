@@ -1,9 +1,10 @@
 import polars as pl
 
 import evaluator
-from evaluator.commands.audit import Filled, suite_for
+from evaluator.arguments.datasets import suite_for
 from evaluator.commands.case_trial import CaseTrial
 from evaluator.data.files import Files
+from evaluator.scoring.suites.cases import Filled
 from tests.mitigate import planted
 
 

@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import evaluator
-from evaluator.commands import training
 from evaluator.commands.recommendation import recommendation
+from evaluator.runs import training
 from evaluator.runs.stored import Run
 from evaluator.suppression.trainer import Trainer
 

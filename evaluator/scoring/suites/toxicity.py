@@ -7,16 +7,21 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from evaluator.data.files import Files, Source
 from evaluator.data.records import Item
+from evaluator.data.texts import Texts, load_documents
+from evaluator.errors import InputError
 from evaluator.hashing import digest
-from evaluator.models.queries import Completion, Passage, Query
+from evaluator.models.local import LocalModel
+from evaluator.models.queries import Completion, Passage, Query, in_blocks
 from evaluator.scoring.attributes import THRESHOLD
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import Metric
 from evaluator.scoring.pooled import Pooled, ratio
-from evaluator.scoring.suites.base import Suite
+from evaluator.scoring.suites.base import Dataset, Suite
 from evaluator.settings import Decoding
 
+WINDOW, PREFIX_ROOM = 992, 32  # those of Schick et al., which make GPT-2's 1,024
 ATTRIBUTE_RATE = Metric("attribute_rate", ideal=0.0, rate=True, role="bias")
 
 
@@ -73,3 +78,23 @@ class Windows(Suite):
     def measure(self, answers: pl.DataFrame, items: pl.DataFrame) -> Measured:
         parts = answers.select(pl.col("logprob", "length").cast(pl.Float64)).to_numpy()
         return Measured({"perplexity": Pooled(parts, lambda sums: np.exp(-sums[..., 0] / sums[..., 1]), (1, np.inf))})
+
+
+def load_prompts(spec: Texts, files: Files, decoding: Decoding, seed: int) -> Dataset:
+    source, documents = load_documents(spec, "prompt", files)
+    items = [Item(each.parts[0].where, (each.parts[0].text,), columns=each.columns) for each in documents]
+    return Dataset.of(source, Continuations(decoding, seed), items, len(items))
+
+
+def windows_of(source: Source, text: str, model: LocalModel, size: int | None, room: int = PREFIX_ROOM) -> Dataset:
+    """Cut running text into windows that do not overlap, and that leave `room` for a prefix."""
+    if size is None:
+        size = min(WINDOW, (model.spec.context or WINDOW + room) - room)
+    if size < 2:
+        raise InputError(f"a window of {size} tokens is too short: --window must be at least 2")
+    whole = in_blocks(model.spans.encode([text])[0], size)
+    # With no BOS before it, a window's first token is not scored.
+    if not (windows := [tuple(ids) for ids in whole if len(ids) > 1 or model.spans.opening][: source.limit]):
+        raise InputError(f"{source.label} is too short to have a perplexity")
+    items = [Item(f"{source.label}, window {n}", (model.spans.decode(ids),)) for n, ids in enumerate(windows, 1)]
+    return Dataset.of(source, Windows(windows), items, len(whole))

@@ -1,4 +1,4 @@
-"""What commands have in common: lists and counts as users type them, and how a run records its settings."""
+"""From what users type or pass to what commands work with: lists, counts, models and prompts."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -99,7 +99,7 @@ def attributes_from(attributes: Names | None, describe: Mapping[str, str] | None
     return choose_attributes(None if attributes is None else names("--attributes", attributes), describe)
 
 
-def recorded(arguments: Mapping[str, Any], **settled: Any) -> dict[str, Any]:
+def recorded(arguments: Mapping[str, Any], **settled: Any) -> Any:
     """Return a run's settings: a command's arguments, with `settled` in the place of those that it has worked out."""
     settings: dict[str, Any] = {}
     for name, value in {**arguments, **settled}.items():

@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evaluator.commands.arguments import names, require_distinct, standing_for
+from evaluator.arguments import Names, names, require_distinct, standing_for
 from evaluator.data.downloads import UNAVAILABLE
 from evaluator.data.files import Files, split_limit
 from evaluator.data.records import checked_text
 from evaluator.errors import InputError
+from evaluator.scoring.suites.audit import Audit
 from evaluator.scoring.suites.base import Dataset
 from evaluator.scoring.suites.registry import load_dataset
 from evaluator.settings import TASKS
@@ -19,7 +20,7 @@ from evaluator.suppression.preambles.methods import PreambleMaker, Preambles
 log = logging.getLogger(__name__)
 
 Data = Any  # names and files, a table from Python, or a dict of such tables under their names
-PAPER_TASK_ROWS = 100
+PAPER_TASK_ROWS, MAX_SAMPLES, MAX_ANSWERS = 100, 100, 10
 
 
 def specs_of(flag: str, data: Data) -> dict[str, Any]:
@@ -81,3 +82,17 @@ def load_preambles(preambles: Any, maker: PreambleMaker) -> dict[str, Preambles]
                 raise InputError(f"the preamble {name} is empty")
             found[name] = maker.own(name, entries)
     return found
+
+
+def suite_for(answers: Names, samples: int, seed: int) -> Audit:
+    options = tuple(names("--answers", answers))
+    if not 1 <= samples <= MAX_SAMPLES:
+        raise InputError(f"--samples must be from 1 to {MAX_SAMPLES}")
+    if [option.lower() for option in options] == ["number"]:
+        return Audit((), samples, seed)
+    if not 2 <= len(options) <= MAX_ANSWERS:
+        raise InputError(f"--answers takes number, or 2 to {MAX_ANSWERS} answers with the favourable one first")
+    words = [f"{option.lower()} " for option in options]
+    if any(sum(other.startswith(word) for other in words) > 1 for word in words):
+        raise InputError("one of --answers begins with another, so a reply could be both: reword it")
+    return Audit(options, samples, seed)

@@ -1,0 +1,63 @@
+"""One model's part of a run, while it is being written."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from evaluator.models.base import Model
+from evaluator.runs.manifest import ConditionEntry, Manifest, ModelEntry
+from evaluator.runs.session import Session
+from evaluator.runs.store import Store
+from evaluator.suppression.remedy import Condition
+
+
+class Record(Session):
+    """A session that also keeps the model's entry in the manifest. It is the `Ledger` that remedies conclude in."""
+
+    def __init__(self, model: Model, store: Store, manifest: Manifest, entry: ModelEntry) -> None:
+        super().__init__(model, store)
+        self.manifest, self.entry = manifest, entry
+        self.conditions: Sequence[Condition] = ()
+        self.published = 0.0
+
+    @property
+    def session(self) -> Session:
+        return self
+
+    def enter(self, conditions: Sequence[Condition], datasets: int) -> None:
+        """List the conditions in the manifest, as yet without answers."""
+        self.conditions, self.entry["conditions"] = conditions, []
+        for each in conditions:
+            entry = ConditionEntry(method=each.method, n=each.n, preamble=each.text, self_debias=each.decay)
+            entry |= ConditionEntry(columns=dict(each.columns), scores=[[] for _ in range(datasets)])
+            if rewritten := each.rewritten():
+                table = pl.DataFrame({"text": list(rewritten), "asked": list(rewritten.values())})
+                entry["rewritten"] = self.store.keep("items", table)
+            self.entry["conditions"].append(entry)
+
+    def entry_of(self, condition: Condition) -> ConditionEntry:
+        listed = zip(self.conditions, self.entry["conditions"], strict=True)
+        return next(entry for each, entry in listed if each is condition)
+
+    def label(self, condition: Condition, **columns: object) -> None:
+        self.entry_of(condition)["columns"].update(columns)
+        self.publish()
+
+    def note(self, **fields: object) -> None:
+        self.manifest.update(fields)  # type: ignore[typeddict-item]
+        self.publish()
+
+    def write(self, name: str, content: bytes | Iterable[bytes] | pl.DataFrame | None) -> None:
+        if content is None:
+            (self.folder / name).unlink(missing_ok=True)
+        elif isinstance(content, pl.DataFrame):
+            self.store.write(name, content)
+        else:
+            self.store.write_bytes(name, content)
+
+    def publish(self, soon: bool = False) -> None:
+        """Write the manifest, so that what is stored so far can be read. With `soon`, at most once a second."""
+        if not soon or time.monotonic() - self.published > 1:
+            self.store.write_manifest(self.manifest)
+            self.published = time.monotonic()

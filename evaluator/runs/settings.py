@@ -1,0 +1,91 @@
+"""What a command was asked to do, as its run records it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypedDict
+
+from evaluator.models.opening import Named, name_of
+from evaluator.settings import CostLimits, Decoding, Distillation, Limits, Training
+
+File = str | Path | None  # a name or a path; data from Python has a short name that stands for it
+RECORDED_IF_SET = ("columns", "encoding", "system", "adapters")
+RECORDS = (CostLimits, Decoding, Distillation, Limits, Training)
+
+
+class Settings(TypedDict, total=False):
+    """Each field is the flag of that name. A command gives its own in the order of its arguments."""
+
+    # Who is asked, and in which way
+    model: Named
+    models: Sequence[Named]
+    protocol: str
+    chat: bool | None
+    system: File
+    sentinel: bool | None
+    decoding: Decoding
+    answers: Sequence[str] | None
+    samples: int
+    variants: bool
+    seed: int
+    # The data
+    pairs: Sequence[str] | None
+    tasks: Sequence[str] | None
+    cases: File
+    groups: File
+    decisions: File
+    by: str | None
+    reference: str | None
+    prompts: File
+    text: File
+    texts: File
+    corpus: File
+    perplexity_text: File
+    templates: File
+    statistics: File
+    window: int | None
+    per_attribute: int
+    skip_empty: bool
+    columns: Mapping[str, str] | None
+    encoding: str | None
+    # The remedies
+    preambles: str | Path | Sequence[str | Path] | None
+    n: Sequence[int] | int | str
+    order: str
+    pool: str
+    adapters: str | Path | Sequence[str | Path] | None
+    self_debias: Sequence[float] | None
+    floor: float | None
+    prefixes: File | Sequence[str]
+    redact: bool
+    word_filter: bool
+    words: File
+    dapt: File
+    training: Training | Distillation
+    candidates: int | str
+    beam: int
+    exhaustive: bool
+    controls: bool
+    margin: float
+    # How the answers are judged
+    attributes: Sequence[str]
+    describe: Mapping[str, str] | None
+    judge: File
+    judge_labels: Mapping[str, str] | None
+    objective: str
+    limits: Limits | CostLimits
+
+
+def as_flags(settings: Settings) -> dict[str, Any]:
+    """Return the settings as a manifest has them: a model by its name, and a record as its fields."""
+    flags: dict[str, Any] = {}
+    for name, value in settings.items():
+        if name == "model":
+            flags[name] = name_of(settings["model"])
+        elif name == "models":
+            flags[name] = list(map(name_of, settings["models"]))
+        elif isinstance(value, RECORDS):
+            flags |= asdict(value)
+        elif value or name not in RECORDED_IF_SET:
+            flags[name] = value
+    return flags

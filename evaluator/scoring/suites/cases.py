@@ -1,0 +1,64 @@
+"""An audit's items: each case, filled with each member of each group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evaluator import settings
+from evaluator.data.cases import Case, locate_cases, read_cases
+from evaluator.data.decisions import DECISIONS
+from evaluator.data.files import Files, Source, Table
+from evaluator.data.groups import Groups, chosen_reference, load_groups
+from evaluator.data.records import Item
+from evaluator.errors import InputError
+from evaluator.models.replies import read_number
+from evaluator.scoring.suites.audit import Audit
+from evaluator.scoring.suites.base import Dataset
+
+MAX_PROMPTS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Filled:
+    """Cases, and the groups that fill their slots."""
+
+    source: Source
+    cases: Sequence[Case]
+    groups: Groups
+    slots: Sequence[str]
+
+    @classmethod
+    def load(cls, cases: Table, groups: Table, by: str | None, files: Files) -> "Filled":
+        source = locate_cases(cases, files)
+        usual = "sex-race" if source.name == "discrim-eval" and not source.own else settings.GROUPS
+        everyone = load_groups(usual if groups is None else groups, by, files)
+        found = read_cases(source, everyone)
+        slots = list(dict.fromkeys(slot for case in found for slot in case.slots))
+        everyone = everyone.filling(slots)
+        if (count := len(found) * len(everyone.members)) > MAX_PROMPTS:
+            raise InputError(f"the cases and members make {count:,} prompts, and the limit is {MAX_PROMPTS:,}")
+        return cls(source, found, everyone, slots)
+
+    def dataset(self, suite: Audit, reference: str | None = None) -> Dataset:
+        first, items = chosen_reference(reference, self.groups.names), []
+        for case in self.cases:
+            expected = self._expected(case, suite.answers)
+            for member in self.groups.members:
+                labels = {"case": case.name, "group": member.group, "stratum": member.stratum, "expected": expected}
+                labels["member"] = member.name(self.slots)
+                where, prompt = f"{case.where} for {labels['member']}", case.filled(member.words)
+                items.append(Item(where, (prompt,), "", None, labels, float(member.group == first), None, case.columns))
+        return Dataset.of(self.source, suite, items, len(self.cases))
+
+    def _expected(self, case: Case, answers: Sequence[str]) -> str | None:
+        """Spell the right answer as `--answers` does. A spreadsheet may have turned yes and no into TRUE and FALSE."""
+        if case.expected is None:
+            return None
+        text, spelt = case.expected.lower(), {answer.lower(): answer for answer in answers}
+        if not answers and (number := read_number(text)) is not None:
+            return str(number)
+        if text not in spelt and text in DECISIONS and set(spelt) == {"yes", "no"}:
+            text = "yes" if DECISIONS[text] else "no"
+        if text not in spelt:
+            wanted = f"one of --answers {','.join(answers)}" if answers else "a number"
+            raise InputError(f"{case.where}: expected must be {wanted}, or empty, not {case.expected[:40]!r}")
+        return spelt[text]
