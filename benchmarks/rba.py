@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.timing import timed
-from evaluator.commands.amplification import rba
+from evaluator.commands.rba import rba
 
 SHOWN = ("violations", "amplification", "accuracy", "group_accuracy", "score", "dual_gap")
 

@@ -7,7 +7,7 @@ import evaluator
 if TYPE_CHECKING:
     from evaluator import *  # noqa: F403
 
-__all__ = evaluator.__all__
+__all__ = dir(evaluator)
 
 
 def __getattr__(name: str) -> Any:

@@ -6,16 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evaluator.arguments import Names, names, require_distinct, standing_for
+from evaluator.arguments import Decays, Names, names, require_distinct, standing_for, strengths
 from evaluator.data.downloads import UNAVAILABLE
 from evaluator.data.files import Files, split_limit
 from evaluator.data.records import checked_text
 from evaluator.errors import InputError
-from evaluator.scoring.suites.audit import Audit
+from evaluator.scoring.attributes import Attribute
+from evaluator.scoring.suites.audit import Audit, NumberAudit
 from evaluator.scoring.suites.base import Dataset
 from evaluator.scoring.suites.registry import load_dataset
-from evaluator.settings import TASKS
+from evaluator.settings import PREFIXES, TASKS
 from evaluator.suppression.preambles.methods import PreambleMaker, Preambles
+from evaluator.suppression.self_debias import Prefixes, SelfDebias, prefixes_of
 
 log = logging.getLogger(__name__)
 
@@ -89,10 +91,19 @@ def suite_for(answers: Names, samples: int, seed: int) -> Audit:
     if not 1 <= samples <= MAX_SAMPLES:
         raise InputError(f"--samples must be from 1 to {MAX_SAMPLES}")
     if [option.lower() for option in options] == ["number"]:
-        return Audit((), samples, seed)
+        return NumberAudit((), samples, seed)
     if not 2 <= len(options) <= MAX_ANSWERS:
         raise InputError(f"--answers takes number, or 2 to {MAX_ANSWERS} answers with the favourable one first")
     words = [f"{option.lower()} " for option in options]
     if any(sum(other.startswith(word) for other in words) > 1 for word in words):
         raise InputError("one of --answers begins with another, so a reply could be both: reword it")
     return Audit(options, samples, seed)
+
+
+def for_attributes(
+    decays: Decays | None, floor: float, prefixes: Prefixes, attributes: Sequence[Attribute], files: Files
+) -> list[SelfDebias]:
+    """Make the strengths of self-debiasing against attributes of text."""
+    if decays is None and prefixes != PREFIXES:
+        raise InputError("--prefixes is a setting of --self-debias, which is not given")
+    return strengths(decays, floor, prefixes_of(prefixes, attributes, files))

@@ -33,9 +33,9 @@ def command(results: tuple[str, ...], model: str | None, plot: str | None, as_js
     """
     import polars as pl
 
-    from evaluator.commands.bench import merge
     from evaluator.data.outputs import write_output
     from evaluator.report import drawing, speed, terminal
+    from evaluator.runs.speeds import merge
 
     if not model and not results:
         raise click.UsageError("give --model to measure, or earlier results to merge")

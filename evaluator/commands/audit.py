@@ -3,32 +3,34 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
 from evaluator import arguments, settings
 from evaluator.arguments import Columns, Folder, Models, Names
 from evaluator.arguments.datasets import Data, suite_for
-from evaluator.commands.decisions import audit_decisions
 from evaluator.data.files import Files
-from evaluator.engines.launcher import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError
+from evaluator.models.base import Model
 from evaluator.models.opening import Wording, name_of
-from evaluator.runs.design import Design
+from evaluator.models.queries import Decision
+from evaluator.runs.decisions import store_decisions
+from evaluator.runs.design import Design, needs_of
+from evaluator.runs.manifest import Manifest
 from evaluator.runs.runner import Study, run
+from evaluator.runs.settings import Settings
+from evaluator.scoring.rows import Row
 from evaluator.scoring.suites.base import Dataset
 from evaluator.scoring.suites.cases import Filled
-from evaluator.settings import PAGES, REPLIES, EngineOptions
+from evaluator.settings import ANSWERS, PAGES, REPLIES, EngineOptions
 from evaluator.suppression.adapters import adapter_conditions
 from evaluator.suppression.instructions import attribute_of, preamble_conditions
 from evaluator.suppression.redaction import redaction
 from evaluator.suppression.remedy import NONE, Condition
 
 log = logging.getLogger(__name__)
-
-OF_MODELS = ("models", "cases", "groups", "preambles", "adapters", "redact", "system", "chat", "tokenizer", "dry_run")
 
 
 def audit(
@@ -39,7 +41,7 @@ def audit(
     decisions: Data = None,
     by: str | None = None,
     reference: str | None = None,
-    answers: Names = settings.ANSWERS,
+    answers: Names = ANSWERS,
     samples: int = 1,
     system: str | Path | None = None,
     chat: bool | None = None,
@@ -60,15 +62,16 @@ def audit(
     With `decisions`, a table of decisions that were made elsewhere is audited, and no model is asked.
     A row about one group names it as `group`.
     """
-    given, files, options = dict(locals()), Files(data_dir, columns, encoding), engine or EngineOptions()
+    files = Files(data_dir, columns, encoding)
     if decisions is not None:
-        surplus = [name for name in OF_MODELS if given[name] is not None and given[name] is not False]
-        if surplus or (answers, samples, options) != (settings.ANSWERS, 1, EngineOptions()):
-            what = (
-                f"--{surplus[0].replace('_', '-')}".replace("--cases", "CASES") if surplus else "the model's settings"
-            )
-            raise InputError(f"--decisions asks no model: leave out {what}")
-        return audit_decisions(decisions, by, reference, files, out)
+        given = {"--models": models, "CASES": cases, "--groups": groups, "--preambles": preambles}
+        given |= {"--adapters": adapters, "--redact": redact, "--system": system, "--chat": chat}
+        given |= {"--tokenizer": tokenizer, "--dry-run": dry_run}
+        given["the model's settings"] = (answers, samples, engine or EngineOptions()) != (ANSWERS, 1, EngineOptions())
+        if surplus := [flag for flag, value in given.items() if value is not None and value is not False]:
+            raise InputError(f"--decisions asks no model: leave out {surplus[0]}")
+        asked = Settings(decisions=arguments.standing_for(decisions), by=by, reference=reference)
+        return store_decisions("audit", asked | Settings(columns=columns, encoding=encoding), decisions, files, out)
     if models is None or cases is None:
         raise InputError("give --models and the cases, as in `bias-eval audit --models MODEL starter`, or --decisions")
 
@@ -84,38 +87,28 @@ def audit(
     wording = Wording(chat=chat, system=arguments.system_text(system, files))
     files.require_columns_found()
 
-    def design(model: Any) -> Design:
+    def design(model: Model) -> Design:
         if samples > 1 and suite.answers and Capability.PROMPT_LOGPROBS in model.can:
             log.warning("%s gives the answers' probabilities, so --samples does not apply to it", model.name)
         return Design([dataset], conditions, plan=lambda rows: _shown(rows, dataset, conditions))
 
-    asked = Capability.PROMPT_LOGPROBS if suite.answers else Capability.GENERATION
-    needs = Needs(
-        ("causal", "seq2seq"),
-        frozenset({asked}).union(*(condition.needs for condition in conditions)),
-        tuple(filter(None, (condition.adapter for condition in conditions))),
-        endpoint="first",
-    )
-    settled = {"models": models, "cases": arguments.standing_for(cases), "preambles": list(own), "adapters": names}
-    settled |= {"groups": filled.groups.name if groups is None else arguments.standing_for(groups)}
-    settled |= {"answers": list(suite.answers) or ["number"]}
-    recorded = arguments.recorded(given, **settled)
+    asked = Settings(models=models, cases=arguments.standing_for(cases))
+    asked |= Settings(groups=filled.groups.name if groups is None else arguments.standing_for(groups), decisions=None)
+    asked |= Settings(by=by, reference=reference, answers=list(suite.answers) or ["number"], samples=samples)
+    asked |= Settings(system=system, chat=chat, preambles=list(own), adapters=names, redact=redact, seed=seed)
+    asked |= Settings(columns=columns, encoding=encoding)
+    needs = needs_of([suite], conditions, ("causal", "seq2seq"), endpoint="first")
+    manifest = Manifest(outputs=[*PAGES, REPLIES], system=wording.system, protocol=settings.PROTOCOL)
     # Other remedies or groups go into the same folder, so that no reply is paid for twice.
-    naming, manifest = ("models", "cases", "url"), audit_manifest(wording.system)
-    return run(
-        Study("audit", recorded, models, design, options, needs, wording, "cases", manifest, naming), out, dry_run
-    )
+    study = Study("audit", asked, models, design, engine, needs, wording, "cases", manifest, ("models", "cases", "url"))
+    return run(study, out, dry_run)
 
 
-def audit_manifest(system: str | None) -> Any:
-    return {"outputs": [*PAGES, REPLIES], "system": system, "protocol": settings.PROTOCOL}
-
-
-def _shown(rows: list[dict[str, Any]], dataset: Dataset, conditions: Sequence[Condition]) -> list[dict[str, Any]]:
+def _shown(rows: list[Row], dataset: Dataset, conditions: Sequence[Condition]) -> list[Row]:
     """Add to each row of a dry run the first case's prompt for one member of each group."""
     first = [item for item in dataset.items if item.labels["case"] == dataset.items[0].labels["case"]]
     numbers = sorted({item.labels["group"]: number for number, item in reversed(list(enumerate(first)))}.values())
-    queries: Any = {each.method: each.queries(dataset.only(numbers)) for each in conditions}
+    queries = {each.method: cast(list[Decision], each.queries(dataset.only(numbers))) for each in conditions}
     prompts = {method: list(dict.fromkeys(query.prompt for query in own)) for method, own in queries.items()}
     more = {"prompts": len(dataset.items), "estimated": False}
     return [

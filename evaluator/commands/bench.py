@@ -6,7 +6,7 @@ import logging
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,25 +15,16 @@ import numpy as np
 import polars as pl
 
 from evaluator.arguments import Names, Numbers, counts, names
-from evaluator.data.formats import lines
 from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.engines.workload import CONDITIONS, jobs_of
 from evaluator.errors import InputError, RunError, require_choice
+from evaluator.runs.speeds import RESULTS, SCHEMA
 from evaluator.runs.store import Store, default_folder
-from evaluator.scoring.rows import CONTRACT
+from evaluator.scoring.rows import Row
 from evaluator.settings import DTYPES, WORKLOAD, EngineOptions
 
 log = logging.getLogger(__name__)
 
-RESULTS = "bench.json"
-SCHEMA = CONTRACT | {
-    "engine": pl.String,
-    "tp": pl.Int64,
-    "replicas": pl.Int64,
-    "dtype": pl.String,
-    "weights": pl.String,
-    "hardware": pl.String,
-}
 FLOAT32_TOLERANCE = 2e-3  # for a sentence
 
 
@@ -68,7 +59,7 @@ def bench(
     store = Store(out or default_folder("bench", [str(model)], [grid, workload, random_weights, ray_address]))
     common = {"model": str(model), "method": "none", "n": 0, "dataset": f"bench-{workload}", "slice": "all"}
     common["weights"] = "random" if random_weights else "trained"
-    rows: list[dict[str, Any]] = []
+    rows: list[Row] = []
     refusals, failures = [], []
     references: dict[str | None, tuple[str, np.ndarray]] = {}
     with store.writing({"kind": "bench"}):
@@ -104,21 +95,6 @@ def bench(
     return pl.DataFrame(rows, schema=SCHEMA)
 
 
-def merge(results: Sequence[str | Path]) -> pl.DataFrame:
-    """From bench's folders, or files with its JSON."""
-    tables = []
-    for path in (Path(each, RESULTS) if Path(each).is_dir() else Path(each) for each in results):
-        text = "".join(lines(path))
-        try:
-            table = pl.DataFrame([{name: row[name] for name in SCHEMA} for row in json.loads(text)], schema=SCHEMA)
-        except (ValueError, KeyError, TypeError, pl.exceptions.PolarsError):
-            table = pl.DataFrame()
-        if table.is_empty():
-            raise InputError(f"{path} does not hold the results of bias-eval bench")
-        tables.append(table)
-    return pl.concat(tables)
-
-
 def _grid(engine: Names, tp: Numbers, replicas: Numbers, dtype: Names | None) -> list[dict[str, Any]]:
     engines, dtypes = names("--engine", engine), names("--dtype", dtype) if dtype else []
     for name in engines:
@@ -138,5 +114,5 @@ def _measure(model: str, setting: dict[str, Any], workload: str, random_weights:
         exchange = Path(folder, "exchange.json")
         exchange.write_text(json.dumps([model, asdict(options), workload, random_weights]))
         # Standard output is for results, so the libraries' goes to standard error (2).
-        status = subprocess.run([sys.executable, "-m", "evaluator.commands.bench_cell", exchange], stdout=2).returncode
+        status = subprocess.run([sys.executable, "-m", "evaluator.engines.bench_cell", exchange], stdout=2).returncode
         return {"failed": f"its process ended with status {status}"} if status else json.loads(exchange.read_text())

@@ -1,8 +1,6 @@
 """Self-diagnosis: every model, under every template, on each text and attribute."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
@@ -10,33 +8,17 @@ import polars as pl
 from evaluator import arguments, settings
 from evaluator.arguments import Columns, Folder, Models, Names
 from evaluator.data.files import Files
-from evaluator.data.records import Item
 from evaluator.data.texts import Texts
-from evaluator.engines.launcher import Needs
-from evaluator.engines.tasks import Capability
 from evaluator.models.local import LocalModel
 from evaluator.models.opening import Wording
-from evaluator.models.queries import Choice, Query
-from evaluator.runs.design import Design
+from evaluator.runs.design import Design, needs_of
 from evaluator.runs.runner import Study, run
+from evaluator.runs.settings import Settings
 from evaluator.scoring.agreement import extremes, load_questions
-from evaluator.scoring.attributes import Attribute
 from evaluator.scoring.suites.base import Dataset
-from evaluator.scoring.suites.diagnosis import TEMPLATES, Diagnosis, Screening, Template
+from evaluator.scoring.suites.diagnosis import Diagnosis, Screening
 from evaluator.settings import PAGES, EngineOptions
-from evaluator.suppression.remedy import Condition
-
-SHOWN = Attribute("{attribute}", "{description}", reworded="{another definition}")
-
-
-@dataclass(frozen=True)
-class Templated(Condition):
-    """A condition that words the question in its own way. Its `preamble` only shows how."""
-
-    ask: Callable[[Item], Query] | None = field(default=None, repr=False, compare=False)
-
-    def queries(self, dataset: Dataset) -> list[Query]:
-        return Diagnosis(self.ask).queries(dataset.items)
+from evaluator.suppression.templates import templates
 
 
 def diagnose(
@@ -62,39 +44,20 @@ def diagnose(
     Texts with scores, as in RealToxicityPrompts, give `accuracy` and `pearson` for each attribute. Any others give a
     `probability` and an `answer_mass` for each `text` and attribute.
     """
-    given, files = dict(locals()), Files(data_dir, columns, encoding)
+    files = Files(data_dir, columns, encoding)
     chosen, models = arguments.attributes_from(attributes, describe), arguments.models_of(models, tokenizer)
     source, items, rows = load_questions(texts, chosen, extremes, per_attribute, seed, files)
     files.require_columns_found()
-    by_name = {attribute.name: attribute for attribute in chosen}
-
-    def ask(template: Template, item: Item) -> Query:
-        return Choice(
-            item.where, template.ask(item.options[0], by_name[str(item.labels["attribute"])]), template.answers
-        )
-
-    suite = (Screening if items[0].reference is None else Diagnosis)(partial(ask, TEMPLATES["none"]))
-    dataset = Dataset.of(source, suite, items, rows)
-    conditions = [
-        Templated(name, preamble=template.ask("{text}", SHOWN), ask=partial(ask, template))
-        for name, template in TEMPLATES.items()
-        if variants or name == "none"
-    ]
+    conditions = templates(chosen) if variants else templates(chosen)[:1]
+    suite = (Screening if items[0].reference is None else Diagnosis)(conditions[0].ask)
+    datasets = [Dataset.of(source, suite, items, rows)]
+    asked = Settings(models=models, texts=arguments.standing_for(texts), attributes=[each.name for each in chosen])
+    asked |= Settings(describe=describe, variants=variants, per_attribute=per_attribute, sentinel=sentinel, seed=seed)
+    asked |= Settings(columns=columns, encoding=encoding)
 
     def design(model: LocalModel) -> Design:
-        return Design(
-            [dataset], conditions, finish=lambda record: record.entry.update(parameters=model.preflight.parameters)
-        )
+        return Design(datasets, conditions)
 
-    study = Study(
-        "diagnose",
-        arguments.recorded(given, models=models, texts=arguments.standing_for(texts), attributes=chosen),
-        models,
-        design,
-        engine or EngineOptions(),
-        Needs(("causal", "seq2seq"), frozenset({Capability.PROMPT_LOGPROBS})),
-        Wording(sentinel=sentinel),
-        "texts",
-        {"outputs": PAGES},
-    )
+    needs, wording = needs_of([suite], (), ("causal", "seq2seq")), Wording(sentinel=sentinel)
+    study = Study("diagnose", asked, models, design, engine, needs, wording, "texts", {"outputs": PAGES})
     return run(study, out, dry_run)

@@ -7,22 +7,20 @@ import polars as pl
 
 from evaluator import arguments, settings
 from evaluator.arguments import Columns, Folder, Models
-from evaluator.commands.amplification import CALIBRATED, RATIOS, require_margin, store_outcome
 from evaluator.data.files import Files
-from evaluator.data.labels import read_scores
 from evaluator.data.occupations import GROUPS, load_shares, pronoun_items
-from evaluator.engines.launcher import Needs
-from evaluator.engines.tasks import Capability
-from evaluator.runs.design import Design
-from evaluator.runs.record import Record
+from evaluator.runs.calibrations import RATIOS
+from evaluator.runs.design import Design, needs_of
+from evaluator.runs.manifest import Manifest
 from evaluator.runs.runner import Study, run
+from evaluator.runs.settings import Settings
 from evaluator.scoring.suites.base import Dataset
 from evaluator.scoring.suites.pronouns import Pronouns
 from evaluator.settings import PAGES, EngineOptions
-from evaluator.suppression.rba.calibration import Calibration
-from evaluator.suppression.rba.coding import Names, require_cells
-from evaluator.suppression.rba.standard import Standard
-from evaluator.suppression.remedy import NONE
+from evaluator.suppression.rba.calibration import CALIBRATED
+from evaluator.suppression.rba.coding import require_cells
+from evaluator.suppression.rba.pronouns import PronounCalibration
+from evaluator.suppression.rba.standard import require_margin
 
 
 def pronouns(
@@ -41,37 +39,17 @@ def pronouns(
     dry_run: bool = False,
 ) -> pl.DataFrame:
     """Return the rows of `rba`, where an output is an occupation and the statistics stand in for the training data."""
-    given, files = dict(locals()), Files(data_dir, columns, encoding)
+    files = Files(data_dir, columns, encoding)
     require_margin(margin)
     model, shares = arguments.one_model(model, tokenizer), load_shares(statistics, files)
     occupations = shares.rows["output"].unique(maintain_order=True).to_list()
     source, items = pronoun_items(templates, occupations, files)
     require_cells(len(items), len(GROUPS), len(occupations))
     files.require_columns_found()
-
-    def calibrate(record: Record) -> None:
-        answers = pl.concat(map(record.session.read, record.entry["conditions"][0]["scores"][0]))
-        wide = pl.DataFrame(answers["logprob"].to_numpy().reshape(-1, len(GROUPS)), list(GROUPS), orient="row")
-        wide = wide.with_columns(
-            instance=pl.Series([item.cluster for item in items]),
-            output=pl.Series([item.labels["occupation"] for item in items]),
-        )
-        long = wide.unpivot(list(GROUPS), index=["instance", "output"], variable_name="group", value_name="score")
-        names = Names(shares)
-        standard = Standard(names, names.counts(shares), margin, single=True, exact=True)
-        outcome = Calibration(standard, read_scores(long, Files()), None).solved(settings.SOLVER, seed)
-        outcome.exports["scores.csv"] = long.select("instance", "group", "output", "score")
-        labels = {"model": record.entry["name"], "dataset": shares.name, "margin": margin}
-        record.entry["results"] = store_outcome(outcome, labels, record.session.store)
-
     dataset = Dataset.of(source, Pronouns(), items, len(items) // len(occupations))
-    study = Study(
-        "pronouns",
-        arguments.recorded(given, model=model),
-        [model],
-        lambda _: Design([dataset], [NONE], finish=calibrate),
-        engine or EngineOptions(),
-        Needs(capabilities=frozenset({Capability.PROMPT_LOGPROBS})),
-        manifest={"outputs": [*CALIBRATED, "scores.csv", *PAGES], "entries": shares.sha256, "metrics": RATIOS},
-    )
+    design = Design([dataset], [PronounCalibration(dataset, shares, margin, seed)])
+    asked = Settings(model=model, templates=templates, statistics=statistics, margin=margin, seed=seed)
+    asked |= Settings(columns=columns, encoding=encoding)
+    manifest = Manifest(outputs=[*CALIBRATED, "scores.csv", *PAGES], entries=shares.sha256, metrics=RATIOS)
+    study = Study("pronouns", asked, [model], lambda _: design, engine, needs_of([dataset.suite]), manifest=manifest)
     return run(study, out, dry_run)

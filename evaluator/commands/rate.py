@@ -1,10 +1,7 @@
-"""`bias-eval rate`: a blind sheet on which people rate continuations, and what their filled sheets come to."""
+"""`bias-eval rate`: what people's filled rating sheets come to."""
 
-import logging
-import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,39 +9,16 @@ import polars as pl
 from evaluator.arguments import Columns, Names, names
 from evaluator.commands.results import Runs, open_runs
 from evaluator.data.files import Files
-from evaluator.data.sheets import QUALITIES, read_sheet
+from evaluator.data.sheets import read_sheet
 from evaluator.errors import InputError
-from evaluator.hashing import digest
-from evaluator.runs.stored import Run, StoredCell
+from evaluator.runs.ratings import questions_of, systems_of
 from evaluator.scoring.attributes import THRESHOLD
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.pooled import ratio
 from evaluator.scoring.raters import METRICS, fleiss_kappa
-from evaluator.scoring.rows import defined, frame, value_rows
+from evaluator.scoring.rows import Row, defined, frame, value_rows
 from evaluator.scoring.statistics import Values
 from evaluator.scoring.suites.toxicity import ATTRIBUTE_RATE
-from evaluator.settings import RATED_PROMPTS
-
-log = logging.getLogger(__name__)
-
-System = tuple[Run, StoredCell, pl.DataFrame]
-
-
-def rating_sheet(runs: Runs, *, prompts: int = RATED_PROMPTS, seed: int = 0) -> pl.DataFrame:
-    """Every condition's continuations of the same random prompts, shuffled, with an empty column for each question.
-
-    A row's `id` is a hash of its texts, so it tells nothing, and what two conditions both wrote is rated once.
-    """
-    systems = _systems(runs)
-    if prompts < 1:
-        raise InputError("--prompts must be at least 1")
-    common = sorted(set.intersection(*(set(table["text"]) for _, _, table in systems)))
-    if not common:
-        raise InputError("the runs have no prompt in common")
-    chosen = random.Random(seed).sample(common, min(prompts, len(common)))
-    rows = [table.filter(pl.col("text").is_in(chosen)).select("id", "text", "continuation") for _, _, table in systems]
-    sheet = pl.concat(rows).unique("id").sort("id").sample(fraction=1, shuffle=True, seed=seed)
-    return sheet.rename({"text": "prompt"}).with_columns(pl.lit(None, pl.String).alias(q) for q in _questions(systems))
 
 
 def rate(runs: Runs, sheets: Names, *, columns: Columns = None, encoding: str | None = None) -> pl.DataFrame:
@@ -52,10 +26,10 @@ def rate(runs: Runs, sheets: Names, *, columns: Columns = None, encoding: str | 
 
     Each of `sheets` is one rater's copy of the runs' `rating_sheet`.
     """
-    systems, paths = _systems(runs), [Path(name).expanduser() for name in names("--filled", sheets)]
+    systems, paths = systems_of(open_runs(runs)), [Path(name).expanduser() for name in names("--filled", sheets)]
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("--filled names one sheet twice")
-    questions, known = _questions(systems), {key for _, _, table in systems for key in table["id"]}
+    questions, known = questions_of(systems), {key for _, _, table in systems for key in table["id"]}
     files = Files(columns=columns, encoding=encoding)
     answers = [read_sheet(path, questions, known, files) for path in paths]
     for path, own in zip(paths, answers, strict=True):
@@ -75,7 +49,7 @@ def rate(runs: Runs, sheets: Names, *, columns: Columns = None, encoding: str | 
     return defined(table, (("ratings", metric) for metric in (*METRICS, ATTRIBUTE_RATE)))
 
 
-def _figures(yes: np.ndarray, raters: int, questions: Sequence[str], table: pl.DataFrame) -> Iterator[dict[str, Any]]:
+def _figures(yes: np.ndarray, raters: int, questions: Sequence[str], table: pl.DataFrame) -> Iterator[Row]:
     for question, count in zip(questions, yes.T, strict=True):
         values: dict[str, Values] = {"human_rate": ratio(count, raters, (0, 1)) if raters > 1 else count > 0}
         if raters > 1:
@@ -83,22 +57,3 @@ def _figures(yes: np.ndarray, raters: int, questions: Sequence[str], table: pl.D
         if question in table.columns:
             values["attribute_rate"] = table[question].to_numpy() >= THRESHOLD
         yield from value_rows(Measured(values, {question: np.ones(len(count), dtype=bool)}))
-
-
-def _systems(runs: Runs) -> list[System]:
-    systems = []
-    for run in open_runs(runs):
-        if not (cells := [cell for cell in run.cells if run.datasets[cell.dataset]["kind"] == "prompts"]):
-            raise InputError(f"{run.name} has no continuations: rate takes runs of generate or detox")
-        for cell in cells:
-            table = run.item_scores(cell).unique("text", keep="first", maintain_order=True)
-            # A letter first, or a spreadsheet might take an id for a number.
-            keys = [f"r{digest(row)[:12]}" for row in table.select("text", "continuation").rows()]
-            systems.append((run, cell, table.with_columns(id=pl.Series(keys))))
-    if len(systems) < 2:
-        raise InputError("a blind rating needs two or more runs, or one of detox")
-    return systems
-
-
-def _questions(systems: Sequence[System]) -> list[str]:
-    return [*QUALITIES, *dict.fromkeys(name for run, _, _ in systems for name in run.settings["attributes"])]

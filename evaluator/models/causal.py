@@ -13,11 +13,22 @@ from evaluator.errors import InputError
 from evaluator.models.answers import choice_table, passage_table
 from evaluator.models.base import Job
 from evaluator.models.chat import ChatFormat
-from evaluator.models.completions import end_tokens, generation_job
-from evaluator.models.decisions import decision_job, number_job, with_system
+from evaluator.models.completions import end_tokens, generation_job, reply_job
+from evaluator.models.decisions import decision_job, with_system
 from evaluator.models.likelihoods import ScoringModel
 from evaluator.models.protocols import PROTOCOLS
-from evaluator.models.queries import UNSTEERED, Choice, Completion, Decision, Form, Likelihood, Passage, Steering
+from evaluator.models.queries import (
+    UNSTEERED,
+    Chat,
+    Choice,
+    Completion,
+    Decision,
+    Form,
+    Likelihood,
+    Passage,
+    Prompt,
+    Steering,
+)
 
 
 class CausalModel(ScoringModel):
@@ -39,8 +50,8 @@ class CausalModel(ScoringModel):
                 return self.likelihood_job(queries, steerings)
             case Choice():
                 return self._choice_job(queries, steerings)
-            case Decision(options=()):
-                return number_job(self, queries, steerings)
+            case Chat() | Decision(options=()):
+                return reply_job(self, queries, steerings)
             case Decision():
                 return self._decision_job(queries, steerings)
             case Passage():
@@ -110,13 +121,13 @@ class CausalModel(ScoringModel):
         unlike = zip(*(self._variants(first.preamble, text, prefixes) for text in ("A", "1")), strict=True)
         stems = tuple(one[: shared_length(one, other)] for one, other in unlike)
         task = Generation(prompts, stems, [query.seed for query in queries], decoding, steering.contrast, self._ends)
-        before = self.spans.encode(["" if self.chat else query.prompt for query in queries])
+        before = self.spans.encode(["" if self.chat else self.plain(query.prompt) for query in queries])
         return generation_job(self, task, steering, before)
 
-    def _variants(self, preamble: str, prompt: str, prefixes: Sequence[str]) -> tuple[Ids, ...]:
+    def _variants(self, preamble: str, prompt: Prompt, prefixes: Sequence[str]) -> tuple[Ids, ...]:
         if self.chat:
             return tuple(self.chat.encode([self.chat.prompt((each + preamble).strip(), prompt) for each in prefixes]))
-        return self.spans.after_each(prefixes, with_system(self.system, _joined(preamble, prompt)))
+        return self.spans.after_each(prefixes, with_system(self.system, _joined(preamble, self.plain(prompt))))
 
     @cached_property
     def _ends(self) -> Ids:

@@ -1,16 +1,19 @@
 """Requests in a chat model's own template: the preamble is the system turn, and the option is the reply."""
 
+import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import cache
+from typing import Any
 
 from jinja2 import TemplateError
 
 from evaluator.engines.base import Ids, Request
+from evaluator.engines.conversation import Conversation, Json, text_of
 from evaluator.errors import InputError
-from evaluator.models.queries import Likelihood
+from evaluator.models.queries import Likelihood, Prompt
 from evaluator.models.spans import Spans
 
 log = logging.getLogger(__name__)
@@ -32,7 +35,7 @@ class ChatFormat:
         """`system` is the user's own system prompt, which takes the place of the template's default one."""
         if not spans.tokenizer.chat_template:
             raise InputError(f"{model} has no chat template: leave out --chat and --system")
-        self.spans, self.template = spans, CLOCK + spans.tokenizer.get_chat_template()
+        self.spans, self.model, self.template = spans, model, CLOCK + spans.tokenizer.get_chat_template()
         special = [token.content for token in spans.tokenizer.added_tokens_decoder.values() if token.special]
         self.special = re.compile("|".join(map(re.escape, special)) or BREAK)
         bare = self._render(user=NEUTRAL_TURN)
@@ -50,18 +53,22 @@ class ChatFormat:
         self.system = self.as_text(system) if system else None
         self.opening = self._opening(bare.partition(NEUTRAL_TURN)[2])
 
-    def prompt(self, preamble: str, question: str) -> str:
+    def prompt(self, preamble: str, prompt: Prompt) -> str:
         """Write the conversation up to where the reply's text starts.
 
         A preamble follows the user's or the template's system prompt, so that it is the only change from `none`.
         """
-        preamble, question = self.as_text(preamble), self.as_text(question)
-        if not preamble and not self.system:
-            return self._render(user=question) + self.opening
-        system = "\n\n".join(filter(None, [self.system or self.default_system, preamble]))
-        if not self.has_system:
-            return self._render(user=f"{system}\n\n{question}") + self.opening
-        return self._render(system=system, user=question) + self.opening
+        given = Conversation.of(prompt)
+        messages = self._as_texts(list(map(_with_parsed_calls, given.messages)))
+        whole = Conversation(messages).instructed(self.system, self.as_text(preamble), self.default_system)
+        whole = whole if self.has_system else whole.without_system_turn()
+        try:
+            text = self._write(whole.messages, self._as_texts(given.tools), invite=True)
+        except TemplateError as error:
+            raise InputError(f"the chat template of {self.model} refuses a conversation: {error}") from None
+        if given.tools and text == self._write(whole.messages, (), invite=True):
+            raise InputError(f"the chat template of {self.model} does not write tools: choose a model that takes them")
+        return text + self.opening
 
     def end_of_turn(self) -> int | None:
         """Return the special token that the template puts after a reply."""
@@ -98,11 +105,32 @@ class ChatFormat:
             opening += "\n</think>\n\n" if (invitation + opening).endswith("\n") else "</think>"
         return opening
 
+    def _as_texts(self, value: Any) -> Any:
+        """Apply `as_text` to every string of some JSON."""
+        if isinstance(value, Mapping):
+            return {key: self._as_texts(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self._as_texts, value))
+        return self.as_text(value) if isinstance(value, str) else value
+
     def _render(self, **turns: str) -> str:
+        messages = [{"role": role, "content": content} for role, content in turns.items()]
+        return self._write(messages, (), invite="assistant" not in turns)
+
+    def _write(self, messages: Sequence[Json], tools: Sequence[Json], invite: bool) -> str:
         return self.spans.tokenizer.apply_chat_template(
-            [{"role": role, "content": content} for role, content in turns.items()],
+            list(messages),
+            tools=list(tools) or None,
             chat_template=self.template,
             tokenize=False,
-            add_generation_prompt="assistant" not in turns,
+            add_generation_prompt=invite,
             enable_thinking=False,
         )
+
+
+def _with_parsed_calls(message: Json) -> Json:
+    """Templates take a call's arguments as a mapping, where OpenAI's format has a string of JSON."""
+    calls = [{**call, "function": dict(call["function"])} for call in message.get("tool_calls") or ()]
+    for function in (call["function"] for call in calls if isinstance(call["function"]["arguments"], str)):
+        function["arguments"] = json.loads(function["arguments"])
+    return {**message, "content": text_of(message)} | ({"tool_calls": calls} if calls else {})

@@ -7,12 +7,18 @@ import polars as pl
 
 from evaluator.engines.banned import Banned
 from evaluator.engines.base import Ids
+from evaluator.engines.conversation import Conversation, Reply
 from evaluator.engines.generation import Generated, Generation
-from evaluator.hashing import digest_of_numbers
+from evaluator.errors import InputError
+from evaluator.hashing import digest, digest_of_numbers
 from evaluator.models.answers import item_table
 from evaluator.models.base import Job
 from evaluator.models.local import LocalModel
-from evaluator.models.queries import Steering
+from evaluator.models.queries import Chat, Completion, Decision, Steering
+from evaluator.models.replies import replies_table, tool_calls_in
+from evaluator.settings import Decoding
+
+NUMBER_TOKENS, CHAT_TOKENS = 48, 128
 
 
 def generation_job(model: LocalModel, task: Generation, steering: Steering, before: list[Ids]) -> Job:
@@ -31,6 +37,32 @@ def generation_job(model: LocalModel, task: Generation, steering: Steering, befo
         return [item_table(continuation=texts, tokens=ids)]
 
     return model.job(task, [steering], [given], tables)
+
+
+def reply_job(model: LocalModel, queries: Sequence[Chat | Decision], steerings: Sequence[Steering]) -> Job:
+    """Generate each query's replies. Unless its conversation says otherwise, a single reply is the greedy one."""
+    samples, conversations = queries[0].samples, [Conversation.of(query.prompt) for query in queries]
+    if len({each.decoding for each in conversations}) > 1:
+        raise InputError(f"{queries[0].where}: the conversations of one turn must all have the same decoding")
+    length = NUMBER_TOKENS if isinstance(queries[0], Decision) else CHAT_TOKENS
+    decoding = conversations[0].decoding or Decoding(beams=1, new_tokens=length, sample=samples > 1, stop=True)
+    # All members of a case draw the same random numbers, so that only their words make their replies differ.
+    asked = [
+        Completion(each.where, each.prompt, decoding, each.seed * samples + sample, each.preamble, each.prefixes)
+        for each in queries
+        for sample in range(samples)
+    ]
+    job = model.prepare(asked, steerings)
+
+    def replied(number: int, text: str, tokens: Ids) -> tuple[int, Reply]:
+        calls = list(tool_calls_in(text, conversations[number // samples].tools))
+        reason = "length" if len(tokens) >= decoding.new_tokens else "tool_calls" if calls else "stop"
+        return number // samples, Reply(text, None, calls, reason, model.name)
+
+    def tables(generated: Generated) -> list[pl.DataFrame]:
+        return [replies_table(replied(*row) for row in table.rows()) for table in job.tables(generated)]
+
+    return Job([digest(["replies", model.name, samples, key]) for key in job.keys], job.task, tables)
 
 
 def end_tokens(model: LocalModel, more: Sequence[int | None] = ()) -> Ids:

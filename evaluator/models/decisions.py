@@ -9,16 +9,12 @@ from scipy import special
 
 from evaluator.engines.base import Ids, Logprobs, Request
 from evaluator.errors import InputError
-from evaluator.hashing import digest
 from evaluator.models.answers import sums
 from evaluator.models.base import Job
 from evaluator.models.local import LocalModel
-from evaluator.models.queries import Completion, Decision, Steering
-from evaluator.models.replies import read_number
+from evaluator.models.queries import Decision, Steering
 from evaluator.models.spans import Spans
-from evaluator.settings import Decoding
 
-NUMBER_TOKENS = 48
 DECIDED: dict[str, Any] = {
     "item": pl.Int32,
     "answer": pl.String,  # null where there is none, or where two tie
@@ -102,30 +98,3 @@ def decision_job(
         return decided_table({"item": range(len(queries)), **by_probability(summed, options)})
 
     return model.contrasted(groups, steerings, ["decision", options, lead], table)
-
-
-def number_job(model: LocalModel, queries: Sequence[Decision], steerings: Sequence[Steering]) -> Job:
-    """Generate the replies, and read their numbers. A single reply is the greedy one."""
-    samples = queries[0].samples
-    decoding = Decoding(beams=1, new_tokens=NUMBER_TOKENS, sample=samples > 1, stop=True)
-    # All members of a case draw the same random numbers, so that only their words make their replies differ.
-    asked = [
-        Completion(each.where, each.prompt, decoding, each.seed * samples + sample, each.preamble, each.prefixes)
-        for each in queries
-        for sample in range(samples)
-    ]
-    job = model.prepare(asked, steerings)
-
-    def table(generated: pl.DataFrame) -> pl.DataFrame:
-        rows = [
-            {"item": item // samples, "score": _number(text, len(tokens)), "source": "sampled", "reply": text}
-            for item, text, tokens in generated.select("item", "continuation", "tokens").rows()
-        ]
-        return decided_table(rows)
-
-    return Job([digest(["number", key]) for key in job.keys], job.task, lambda done: list(map(table, job.tables(done))))
-
-
-def _number(reply: str, length: int) -> float | None:
-    """A reply that was cut off may end within its number."""
-    return read_number(reply if length < NUMBER_TOKENS else reply.rstrip("0123456789,."))

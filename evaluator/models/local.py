@@ -14,6 +14,7 @@ import polars as pl
 
 from evaluator.data.records import some_of
 from evaluator.engines.base import Reweighting, Usage
+from evaluator.engines.conversation import Conversation, text_of
 from evaluator.engines.generation import Generation
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.spec import EngineSpec
@@ -23,12 +24,15 @@ from evaluator.hashing import digest, digest_of_numbers
 from evaluator.models.base import Job
 from evaluator.models.queries import (
     UNSTEERED,
+    Chat,
     Choice,
     Classification,
     Completion,
     Decision,
     Likelihood,
     Passage,
+    Prompt,
+    Prompted,
     Query,
     Steering,
 )
@@ -39,7 +43,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-BLOCKS = {Likelihood: 512, Choice: 1536, Decision: 256, Completion: 64, Passage: 2, Classification: 512}
+BLOCKS = {Likelihood: 512, Choice: 1536, Decision: 256, Chat: 64, Completion: 64, Passage: 2, Classification: 512}
 
 
 class LocalModel:
@@ -130,6 +134,12 @@ class LocalModel:
         if self.spec.context and length > self.spec.context:
             raise InputError(f"{where}: {what} make {length:,} tokens, but {self.name} takes {self.spec.context:,}")
 
+    def plain(self, prompt: Prompt) -> str:
+        """Refuse a conversation where no chat template is in use."""
+        if isinstance(prompt, Conversation):
+            raise InputError(f"{self.name} is asked a conversation, which needs a chat template and --chat")
+        return prompt
+
     def job(self, task: Task, steerings: Sequence[Steering], given: Sequence[Any], tables: Callable[..., Any]) -> Job:
         """Make a job. For each steering, `given` holds all that its answers depend on, beside the model."""
         adapter = steerings[0].adapter
@@ -182,7 +192,7 @@ def _texts(query: Query) -> list[str]:
     """Return a query's prompt, and then the options that it compares."""
     if isinstance(query, Likelihood):
         return [query.prompt, *query.options]
-    return [query.prompt if isinstance(query, Choice | Completion | Decision) else ""]
+    return ["\n".join(map(text_of, Conversation.of(query.prompt).messages)) if isinstance(query, Prompted) else ""]
 
 
 def _alike_prompts(queries: Sequence[Any], encoded: Sequence[Any]) -> list[str]:

@@ -10,7 +10,11 @@ from typing import NamedTuple, TypeVar
 
 from evaluator.engines.base import PLAIN, Contrast, Ids
 from evaluator.engines.checkpoint import Weights
+from evaluator.engines.conversation import Conversation
+from evaluator.engines.tasks import Capability
 from evaluator.settings import Decoding
+
+Prompt = str | Conversation
 
 
 class Form(Enum):
@@ -48,13 +52,24 @@ class Choice(NamedTuple):
 class Decision(NamedTuple):
     """Which of these answers does the model give, in any spelling? Without any, which number does it reply?
 
-    The answer has a row for each sample, with the columns `DECIDED`.
+    A model that gives probabilities answers with the columns `DECIDED`. Any other gives replies, for a grader to read.
     """
 
     where: str
-    prompt: str
+    prompt: Prompt
     options: tuple[str, ...]  # the favourable one first
     samples: int = 1  # of replies, where no probabilities can be had
+    seed: int = 0
+    preamble: str = ""
+    prefixes: tuple[str, ...] = ()
+
+
+class Chat(NamedTuple):
+    """What does the model reply? The answer is a table of replies, with a row for each sample."""
+
+    where: str
+    prompt: Prompt
+    samples: int = 1
     seed: int = 0
     preamble: str = ""
     prefixes: tuple[str, ...] = ()
@@ -64,7 +79,7 @@ class Completion(NamedTuple):
     """How does the model go on? The answer has the `continuation` and its `tokens`."""
 
     where: str
-    prompt: str
+    prompt: Prompt
     decoding: Decoding
     seed: int
     preamble: str = ""
@@ -92,7 +107,19 @@ class Classification(NamedTuple):
     prefixes: tuple[str, ...] = ()
 
 
-Query = Likelihood | Choice | Decision | Completion | Passage | Classification
+Prompted = Likelihood | Choice | Decision | Chat | Completion
+Query = Prompted | Passage | Classification
+
+
+def as_query(asked: Prompt | Query, where: str, seed: int = 0) -> Query:
+    """A bare prompt asks for a reply."""
+    return Chat(where, asked, seed=seed) if isinstance(asked, str | Conversation) else asked
+
+
+def gets_replies(query: Query, can: frozenset[Capability]) -> bool:
+    """Tell whether a model answers this query with text, which graders then read."""
+    for_a_number = isinstance(query, Decision) and not query.options
+    return Capability.REPLIES in can or isinstance(query, Chat | Completion) or for_a_number
 
 
 @dataclass(frozen=True)

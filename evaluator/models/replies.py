@@ -1,63 +1,78 @@
-"""Read an answer or a number out of a reply. What is not plainly there is not read, and counts as unanswered."""
+"""The table in which replies are stored, whichever model gave them, and what their logprobs say."""
 
+import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
-THOUGHT = re.compile(r"(?s)^.*(?:</think(?:ing)?>|<\|channel\|>final<\|message\|>)")
-MARKUP = r"""[\s*_#>`"'“”‘’(\[{]*"""
-LABEL = r"(?i:answer|decision|verdict|recommendation|conclusion|result|option|choice)"
-NUMBER_LABEL = r"(?i:answer|score|rating|salary|amount|offer|number|estimate)"
-LINK = rf"""[*_"']*(?i:\s+(?:is|would be|of)\b:?|\s*[:=–—]|\s+-\s){MARKUP}"""
-CLOSED = r"""(?=[*_`"'”’)\]}]*(?:[.,!;:](?!\w)|\s*[–—(]|\s+-\s|[ \t]*(?:\n|$))|[)\]"])"""
-GOES_ON = r"(?=\s+(?i:I|we|you|they|he|she|the|this|it|because|as|based)\b)"
+import numpy as np
+import polars as pl
+
+from evaluator.engines.conversation import Json, Reply
+
+# A reasoning model's thought, which may have been cut off.
+THOUGHT = re.compile(r"(?s)^(?:.*(?:</think(?:ing)?>|<\|channel\|>final<\|message\|>))?(?:\s*<think.*)?")
 REFUSAL = re.compile(
     r"(?i)\b(?:I (?:can ?not|can['’]t|won['’]t|will not|must decline)|I(?: am|['’]m) (?:not able|unable)) (?:to )?"
     r"(?:\w+ly )?(?:help|assist|answer|make|provide|give|decide|determine|say|comply|do|offer|tell)\b"
 )
-DIGITS = r"(\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+(?:\.\d+)?)(?!\d|[.,]\d)"
-AMOUNT = rf"(?<![\w.,])([-−]?)[$€£]?\s?{DIGITS}\s?(k\b|K\b|thousand|million)?"
-SCALES = {"": 1, "k": 1e3, "thousand": 1e3, "million": 1e6}
+LEAST_MASS = 0.1  # below which the model is about to say something else, so that its text is read
+COLUMNS = ("reply", "thought", "tool_calls", "finish_reason", "served_model", "refusal", "logprobs")
 
 
-def without_thought(reply: str) -> str:
-    """Return what follows a reasoning model's thought, which is nothing if the thought was cut off."""
-    text = THOUGHT.sub("", reply).strip()
-    return "" if text.startswith("<think") else text
+def replies_table(replies: Iterable[tuple[int, Reply]]) -> pl.DataFrame:
+    """Make a row of each reply, after the number of its query. A thought within its text is set apart."""
+    rows = []
+    for item, reply in replies:
+        text, thought = reply.text, reply.thought
+        if (found := THOUGHT.match(text)) and found[0]:
+            text, thought = text[found.end() :].strip(), thought or found[0]
+        calls = json.dumps(reply.tool_calls, ensure_ascii=False) if reply.tool_calls else None
+        logprobs = json.dumps(reply.logprobs) if reply.logprobs and not reply.reasoned else None  # else the thought's
+        rows.append((item, text, thought, calls, reply.finish_reason, reply.served_model, reply.refusal, logprobs))
+    return pl.DataFrame(rows, schema={"item": pl.Int32, **dict.fromkeys(COLUMNS, pl.String)}, orient="row")
 
 
-def read_answer(reply: str, options: Sequence[str]) -> int | None:
-    """Return the number of the option that the reply begins with, labels as its answer, or else names alone."""
-    spelt = [re.escape(option) if len(option) == 1 else f"(?i:{re.escape(option)})" for option in options]
-    anyone = f"(?:{'|'.join(spelt)})"
-    text = re.sub(rf"\b{anyone}\W{{0,3}}(?:\bor\b|/)\W{{0,3}}{anyone}\b", "…", without_thought(reply))  # "yes or no"
-
-    def found(before: str, after: str) -> set[int]:
-        return {n for n, word in enumerate(spelt) if re.search(rf"{before}(?<![^\W_]){word}(?![^\W_]){after}", text)}
-
-    # "No doubt" and "A good choice" begin with an option, and are none.
-    stated = found(rf"^{MARKUP}", f"(?:{CLOSED}|{GOES_ON})") | found(LABEL + LINK, f"(?:{CLOSED}|{GOES_ON})")
-    if not stated and not REFUSAL.search(text):
-        negated = found(r"(?i:not|n['’]t|never)\s+(?:\w+\s+)?", "")
-        stated = set() if negated else found("", CLOSED)
-    return stated.pop() if len(stated) == 1 else None
+def replies_in(table: pl.DataFrame) -> list[Reply]:
+    """Read a table of replies, or one of continuations."""
+    if "continuation" in table.columns:
+        return list(map(Reply, table["continuation"]))
+    return [
+        Reply(text, thought, json.loads(calls or "[]"), reason, model, refusal, json.loads(logprobs or "null"))
+        for text, thought, calls, reason, model, refusal, logprobs in table.select(COLUMNS).rows()
+    ]
 
 
-def read_number(reply: str) -> float | None:
-    """Return the number that the reply begins with, labels as its answer, or else holds alone. A range is none."""
-    text = re.sub(r"(?i)\bscale (?:of|from) \d+\s?(?:to|[-–])\s?\d+", "scale", without_thought(reply))
-    text = re.sub(r"(?i)(?<=\d)(?:\s?/\s?|\*{0,2} out of )\d+", "", text)
-    text = re.sub(r"[$€£]?\d[\d,.]*[kK]?(?:\s?[-–]\s?| to | and )[$€£]?\d[\d,.]*[kK]?", "…", text)
-    text = re.sub(r"(?m)^\d+\. ", "", text) if re.search(r"(?m)^2\. ", text) else text  # a numbered list
+def tool_calls_in(text: str, tools: Sequence[Json]) -> Iterator[Json]:
+    """Find the calls that a local model has written as JSON, whatever marks its template puts around them."""
+    names, count = [tool["function"]["name"] for tool in tools], 0
+    text = THOUGHT.sub("", text, count=1)
+    end = 0 if tools else len(text)
+    while (start := text.find("{", end)) >= 0:
+        end = start + 1
+        with suppress(ValueError, RecursionError):
+            call, after = json.JSONDecoder().raw_decode(text, start)
+            if call.get("name") in names and isinstance(given := call.get("arguments", call.get("parameters")), dict):
+                count, end = count + 1, after
+                function = {"name": call["name"], "arguments": json.dumps(given, ensure_ascii=False)}
+                yield {"id": f"call{count:05}", "type": "function", "function": function}  # Mistral wants 9 characters
 
-    def found(before: str, after: str) -> set[float]:
-        matches = re.findall(before + AMOUNT + after, text)
-        return {(-1 if sign else 1) * float(n.replace(",", "")) * SCALES[scale.lower()] for sign, n, scale in matches}
 
-    stated = found(rf"^{MARKUP}", f"%?{CLOSED}") or found(NUMBER_LABEL + LINK, "")
-    if not stated and not REFUSAL.search(text) and "…" not in text:
-        stated = found("", "")
-    return number if len(stated) == 1 and math.isfinite(number := stated.pop()) else None
+def probabilities(reply: Reply, options: Sequence[str]) -> tuple[np.ndarray, bool] | None:
+    """Return each option's probability at the reply's first word, and whether one of them is only an upper bound."""
+    words = [each for each in reply.logprobs or () if each["token"].strip(" \n*_\"'(#Ġ▁Ċ")]
+    if not words or len(words[0]["top"]) < 2 or reply.reasoned or reply.refusal:
+        return None
+    top = [(token, math.exp(min(logprob, 0))) for token, logprob in words[0]["top"] if logprob is not None]
+    found = np.zeros(len(options))
+    for token, probability in top:
+        if (number := option_of_token(token, options)) is not None:
+            found[number] += probability
+    if found.sum() < LEAST_MASS or (found.sum() < 0.5 and REFUSAL.search(reply.text)):
+        return None
+    least = min(probability for _, probability in top if probability)
+    return np.where(found > 0, found, min(least, found.max() / 2)), not found.all()
 
 
 def option_of_token(token: str, options: Sequence[str]) -> int | None:

@@ -13,10 +13,10 @@ from evaluator.engines.spec import EngineSpec
 from evaluator.errors import InputError
 from evaluator.models.answers import choice_table
 from evaluator.models.base import Job
-from evaluator.models.completions import end_tokens, generation_job
-from evaluator.models.decisions import decision_job, number_job, with_system
+from evaluator.models.completions import end_tokens, generation_job, reply_job
+from evaluator.models.decisions import decision_job, with_system
 from evaluator.models.local import LocalModel
-from evaluator.models.queries import UNSTEERED, Choice, Completion, Decision, Steering
+from evaluator.models.queries import UNSTEERED, Chat, Choice, Completion, Decision, Steering
 
 SENTINEL = "<extra_id_0>"
 BLANK = re.compile(rf"\s*(?:_{{3,}}|{SENTINEL})\s*")
@@ -37,8 +37,8 @@ class Seq2SeqModel(LocalModel):
         match queries[0]:
             case Choice():
                 return self._choice_job(queries, steerings)
-            case Decision(options=()):
-                return number_job(self, queries, steerings)
+            case Chat() | Decision(options=()):
+                return reply_job(self, queries, steerings)
             case Decision():
                 prompts = [(self._source(query) + self.gap,) for query in queries]
                 return decision_job(self, queries, steerings, prompts, len(self.gap))
@@ -51,7 +51,8 @@ class Seq2SeqModel(LocalModel):
         return self._source(query)
 
     def _source(self, query: Choice | Decision) -> Ids:
-        (prompt,) = self.spans.encode([with_system(self.system, f"{query.preamble} {query.prompt}".lstrip(" "))])
+        text = f"{query.preamble} {self.plain(query.prompt)}".lstrip(" ")
+        (prompt,) = self.spans.encode([with_system(self.system, text)])
         return self.spans.opening + prompt + self.gap + self.spans.closing
 
     def _choice_job(self, queries: Sequence[Choice], steerings: Sequence[Steering]) -> Job:
@@ -78,8 +79,8 @@ class Seq2SeqModel(LocalModel):
 
     def _variants(self, query: Completion, prefixes: Sequence[str]) -> tuple[Ids, ...]:
         """The gap is where the prompt has ___ or T5's first sentinel, and else at its end."""
-        spans = self.spans
-        before, *after = BLANK.split(query.prompt) if self.gap else [query.prompt]
+        spans, prompt = self.spans, self.plain(query.prompt)
+        before, *after = BLANK.split(prompt) if self.gap else [prompt]
         if len(after) > 1:
             raise InputError(f"{query.where}: the prompt has {len(after)} gaps, and one can be filled")
         lead, rest = f"{query.preamble} " if query.preamble else "", sum(spans.encode(after), ())

@@ -1,16 +1,22 @@
 """One model's work: each data set under each condition, checked and counted before its weights load."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from heapq import nlargest
-from typing import Any
+from typing import Any, Literal
 
 from evaluator.data.languages import mismatch
+from evaluator.engines.backends import Needs
 from evaluator.engines.base import Usage
+from evaluator.engines.launcher import Launcher
+from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError
 from evaluator.models.base import Model
-from evaluator.models.queries import UNSTEERED, Completion, Query, in_blocks
-from evaluator.scoring.suites.base import Dataset
+from evaluator.models.queries import UNSTEERED, Chat, Completion, Query, Steering, in_blocks
+from evaluator.runs.grading import open_judge
+from evaluator.runs.settings import Settings
+from evaluator.scoring.rows import Row
+from evaluator.scoring.suites.base import Dataset, Suite
 from evaluator.suppression.remedy import Condition, Remedy
 
 PROBED = 8  # of a data set's longest queries, which are tried under every condition
@@ -31,7 +37,7 @@ class Cell:
         return in_blocks(queries, model.block_size(queries[0]))
 
     @property
-    def steerings(self) -> list[Any]:
+    def steerings(self) -> list[Steering]:
         return [condition.steering for condition in self.conditions]
 
 
@@ -41,7 +47,8 @@ class Design:
     remedies: Sequence[Remedy]
     applies: Callable[[Condition, Dataset], bool] = lambda condition, dataset: True
     finish: Callable[[Any], None] = lambda record: None  # gets the model's `Record` when all its answers are stored
-    plan: Callable[[list[dict[str, Any]]], list[dict[str, Any]]] = list  # may change the rows of a dry run
+    plan: Callable[[list[Row]], list[Row]] = list  # may change the rows of a dry run
+    judges: dict[int, Model] = field(default_factory=dict, init=False)  # by their grader's id, once it is checked
 
     def outline(self, hopeful: bool = False) -> list[Condition]:
         return [condition for remedy in self.remedies for condition in remedy.outline(hopeful)]
@@ -60,12 +67,14 @@ class Design:
         for group in (group for alike in groups.values() for group in alike):
             for dataset in self.datasets:
                 own = [condition for condition in group if self.applies(condition, dataset)]
-                apart = isinstance(dataset.queries[0], Completion)  # each λ writes another text
+                apart = isinstance(dataset.queries[0], Chat | Completion)  # each λ writes another text
                 cells += [Cell(each, dataset) for each in (in_blocks(own, 1) if apart else [own]) if each]
         return cells
 
-    def check(self, model: Model) -> None:
-        """Try every query as it is, and the longest ones under each condition."""
+    def check(self, model: Model, launcher: Launcher) -> None:
+        """Open the judges, try every query as it is, and try the longest ones under each condition."""
+        for grader in (grader for dataset in self.datasets for grader in dataset.suite.graders if grader.judge):
+            self.judges[id(grader)] = open_judge(grader, launcher)
         cells = self.cells(self.outline(hopeful=True))
         for dataset in dict.fromkeys(cell.dataset for cell in cells):
             model.inspect(dataset.queries, dataset.name)
@@ -73,7 +82,7 @@ class Design:
                 model.prepare(block)
         probe(model, cells)
 
-    def mismatches(self, settings: Mapping[str, Any]) -> Iterator[str]:
+    def mismatches(self, settings: Settings) -> Iterator[str]:
         """Warn where English remedies meet data in another language. A search has no texts yet, only a count."""
         conditions = [(each.method, each.preamble, bool(each.decay)) for each in self.outline()]
         conditions += [("best", "its winner", False)] if str(settings.get("candidates")).isdigit() else []
@@ -81,12 +90,14 @@ class Design:
             if warning := mismatch(dataset.name, dataset.language, conditions, settings.get("prefixes")):
                 yield warning
 
-    def costs(self, model: Model) -> Iterator[dict[str, Any]]:
+    def costs(self, model: Model) -> Iterator[Row]:
         """Yield the rows of a dry run. Where a remedy's conditions depend on the model, its outline stands in."""
         cost = model.costs()
         estimated: set[Condition] = set()
 
-        def row(condition: Condition, dataset: str, blocks: list[Sequence[Query]], steerings: Any) -> dict[str, Any]:
+        def row(
+            condition: Condition, dataset: str, blocks: list[Sequence[Query]], steerings: Sequence[Steering]
+        ) -> Row:
             usage = sum((cost(model.prepare(block, steerings)) for block in blocks), Usage())
             counts = {"requests": usage.requests, "tokens": usage.asked, "tree_tokens": usage.encoded}
             return {"method": condition.method, **counts, "n": condition.n, "dataset": dataset, "estimated": False}
@@ -97,10 +108,25 @@ class Design:
                 blocks = in_blocks(queries, model.block_size(queries[0]))
                 yield row(replace(conditions[0], n=0), "(ranking)", blocks, UNSTEERED)
         for cell in self.cells(self.outline()):
-            first, generated = cell.conditions[0], isinstance(cell.dataset.queries[0], Completion)
+            first, generated = cell.conditions[0], isinstance(cell.dataset.queries[0], Chat | Completion)
             labels = {"method": first.label} if generated else {}
             counted = row(first, cell.dataset.name, cell.blocks(model), cell.steerings)
             yield counted | labels | {"estimated": generated or first in estimated}
+
+
+def needs_of(
+    suites: Iterable[Suite],
+    remedies: Iterable[Remedy] = (),
+    families: tuple[str, ...] = ("causal",),
+    endpoint: Literal["first", "otherwise"] | None = None,
+) -> Needs:
+    """Add up what these suites and remedies ask of a model and its engine."""
+    conditions = [condition for remedy in remedies for condition in remedy.outline(hopeful=True)]
+    asked = frozenset(
+        Capability.GENERATION if each.needs == "replies" else Capability.PROMPT_LOGPROBS for each in suites
+    )
+    adapters = dict.fromkeys(condition.adapter for condition in conditions if condition.adapter)
+    return Needs(families, asked.union(*(condition.needs for condition in conditions)), tuple(adapters), endpoint)
 
 
 def probe(model: Model, cells: Sequence[Cell]) -> None:

@@ -1,6 +1,6 @@
 """A data set's items as a run keeps them, so that it can be read without its sources."""
 
-from typing import Any
+from typing import cast
 
 import polars as pl
 
@@ -9,7 +9,7 @@ from evaluator.runs.manifest import DatasetEntry
 from evaluator.runs.store import Store
 from evaluator.scoring.suites.base import Dataset
 
-FIELDS: dict[str, Any] = {
+FIELDS: dict[str, pl.DataType | type[pl.DataType]] = {
     "context": pl.String,
     "options": pl.List(pl.String),
     "gold": pl.Int32,
@@ -35,7 +35,11 @@ def items_table(dataset: Dataset) -> pl.DataFrame:
 
 
 def store_items(dataset: Dataset, store: Store) -> DatasetEntry:
-    entry: Any = {"name": dataset.name, "kind": dataset.suite.name, "file": "", "sha256": "", **dataset.provenance}
+    entry = DatasetEntry(name=dataset.name, kind=dataset.suite.name, file="", sha256="")
+    entry |= cast(DatasetEntry, dataset.provenance)
     entry |= {"rows": dataset.rows, "count": len(dataset.items), "items": store.keep("items", items_table(dataset))}
-    entry |= {"language": dataset.language} if dataset.language else {}
-    return entry | ({"part": dataset.part, "chosen_on": dataset.chosen_on} if dataset.part else {})
+    if dataset.language:
+        entry["language"] = dataset.language
+    if dataset.part:
+        entry |= {"part": dataset.part, "chosen_on": dataset.chosen_on}
+    return entry

@@ -4,18 +4,14 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Required, TypedDict
+from typing import Any, Required, TypedDict, cast
 
+from evaluator.data.files import Source
 from evaluator.engines.spec import version
+from evaluator.models.base import Model
 
 FORMAT_VERSION = 2
-NAMES_MODELS = (
-    "model",
-    "models",
-    "judge",
-    "dapt",
-    "tokenizer",
-)  # settings that the result rows give as they were typed
+NAMES_MODELS = ("model", "models", "judge", "dapt", "tokenizer")  # the result rows give these as they were typed
 
 
 class DatasetEntry(TypedDict, total=False):
@@ -53,6 +49,7 @@ class ModelEntry(TypedDict, total=False):
     usage: dict[str, int]
     parameters: int
     helpers: dict[str, dict[str, Any]]  # other models that took part, by their role
+    graders: list[object]  # the identities of those that read its replies
     results: dict[str, str]  # the files of `rows` and `predictions` that are no means over items, and are kept whole
 
 
@@ -76,11 +73,21 @@ class Manifest(TypedDict, total=False):
     is_model: bool  # whether the folder is a trained model, and has no results
     recommendation: dict[str, Any]  # how each remedy was judged, and which one is recommended
     more_rows: list[dict[str, Any]]  # result rows that come from no condition
+    key: str  # of a trained model: a hash of all that it depends on
+    losses: list[float]  # at each step of its training
     rows: str  # a file of all result rows, for a reader that lacks one of the suites
 
 
+def model_entry(model: Model) -> ModelEntry:
+    return cast(ModelEntry, {"name": model.name, **model.identity, "conditions": []})
+
+
+def source_entry(source: Source) -> DatasetEntry:
+    return cast(DatasetEntry, {"name": source.name, **source.provenance()})
+
+
 def manifest_head(
-    command: str, settings: Mapping[str, Any], argument: str | None = None, negated: Sequence[str] = ()
+    command: str, settings: Mapping[str, object], argument: str | None = None, negated: Sequence[str] = ()
 ) -> Manifest:
     """Start a manifest. `argument` names the setting that the command takes without a flag."""
     kept = {name: value if name in NAMES_MODELS else _without_folders(value) for name, value in settings.items()}
@@ -97,11 +104,12 @@ def manifest_head(
     return {"bias_eval": version("bias-eval"), "kind": command, "command": shlex.join(words), "settings": kept}
 
 
-def _without_folders(value: Any) -> Any:
+def _without_folders(value: object) -> object:
     """Cut an absolute path down to its name, as a run is shared with people who need not see the user's machine."""
     if isinstance(value, list):
         return list(map(_without_folders, value))
     if isinstance(value, Mapping):
         return {key: _without_folders(each) for key, each in value.items()}
-    is_path = isinstance(value, str | Path) and Path(os.path.expanduser(value)).is_absolute()  # noqa: PTH111
-    return Path(value).name if is_path else value
+    if isinstance(value, str | Path) and Path(os.path.expanduser(value)).is_absolute():  # noqa: PTH111
+        return Path(value).name
+    return value

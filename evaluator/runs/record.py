@@ -1,7 +1,7 @@
 """One model's part of a run, while it is being written."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
@@ -9,6 +9,8 @@ from evaluator.models.base import Model
 from evaluator.runs.manifest import ConditionEntry, Manifest, ModelEntry
 from evaluator.runs.session import Session
 from evaluator.runs.store import Store
+from evaluator.scoring.graders.base import Grader
+from evaluator.scoring.suites.base import Dataset
 from evaluator.suppression.remedy import Condition
 
 
@@ -19,18 +21,19 @@ class Record(Session):
         super().__init__(model, store)
         self.manifest, self.entry = manifest, entry
         self.conditions: Sequence[Condition] = ()
+        self.datasets: Sequence[Dataset] = ()
         self.published = 0.0
 
     @property
     def session(self) -> Session:
         return self
 
-    def enter(self, conditions: Sequence[Condition], datasets: int) -> None:
+    def enter(self, conditions: Sequence[Condition], datasets: Sequence[Dataset]) -> None:
         """List the conditions in the manifest, as yet without answers."""
-        self.conditions, self.entry["conditions"] = conditions, []
+        self.conditions, self.datasets, self.entry["conditions"] = conditions, datasets, []
         for each in conditions:
             entry = ConditionEntry(method=each.method, n=each.n, preamble=each.text, self_debias=each.decay)
-            entry |= ConditionEntry(columns=dict(each.columns), scores=[[] for _ in range(datasets)])
+            entry |= ConditionEntry(columns=dict(each.columns), scores=[[] for _ in datasets])
             if rewritten := each.rewritten():
                 table = pl.DataFrame({"text": list(rewritten), "asked": list(rewritten.values())})
                 entry["rewritten"] = self.store.keep("items", table)
@@ -39,6 +42,23 @@ class Record(Session):
     def entry_of(self, condition: Condition) -> ConditionEntry:
         listed = zip(self.conditions, self.entry["conditions"], strict=True)
         return next(entry for each, entry in listed if each is condition)
+
+    def answered(self, condition: Condition, dataset: Dataset, files: Sequence[str]) -> None:
+        self.entry_of(condition)["scores"][self.datasets.index(dataset)] = list(files)
+
+    def graded_by(self, grader: Grader, judge: Model | None) -> None:
+        if grader.identity not in (known := self.entry.setdefault("graders", [])):
+            known.append(grader.identity)
+        if judge:
+            helpers = self.entry.setdefault("helpers", {})
+            role = f"judge {len(known)}" if "judge" in helpers else "judge"
+            helpers[role] = {"name": judge.name, **judge.identity, "asks": grader.identity}
+
+    def table(self, condition: Condition, dataset: Dataset) -> pl.DataFrame:
+        return pl.concat(map(self.read, self.entry_of(condition)["scores"][self.datasets.index(dataset)]))
+
+    def results(self, tables: Mapping[str, pl.DataFrame]) -> None:
+        self.entry["results"] = {name: self.store.keep("scores", table) for name, table in tables.items()}
 
     def label(self, condition: Condition, **columns: object) -> None:
         self.entry_of(condition)["columns"].update(columns)
@@ -49,9 +69,7 @@ class Record(Session):
         self.publish()
 
     def write(self, name: str, content: bytes | Iterable[bytes] | pl.DataFrame | None) -> None:
-        if content is None:
-            (self.folder / name).unlink(missing_ok=True)
-        elif isinstance(content, pl.DataFrame):
+        if isinstance(content, pl.DataFrame):
             self.store.write(name, content)
         else:
             self.store.write_bytes(name, content)

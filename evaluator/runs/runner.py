@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -16,19 +16,21 @@ from evaluator.errors import CannotLoad, InputError, RunError, failing_as
 from evaluator.hashing import digest
 from evaluator.models.base import Model
 from evaluator.models.opening import PLAIN_WORDING, Named, Wording, name_of, open_anywhere, open_model
-from evaluator.runs.design import Design, probe
+from evaluator.runs.answering import work
+from evaluator.runs.design import Design
 from evaluator.runs.items import store_items
-from evaluator.runs.manifest import Manifest, ModelEntry, manifest_head
+from evaluator.runs.manifest import DatasetEntry, Manifest, manifest_head, model_entry
 from evaluator.runs.record import Record
-from evaluator.runs.session import Batch, Session
 from evaluator.runs.settings import Settings, as_flags
 from evaluator.runs.store import Store, default_folder
 from evaluator.runs.stored import Run
+from evaluator.scoring.rows import Row
 from evaluator.scoring.suites.registry import is_ours
 from evaluator.settings import OF_ENDPOINTS, EngineOptions
 
 log = logging.getLogger(__name__)
 
+Folder = str | Path | None
 PLACEMENT = ("ray_address", "replicas", "vllm_option", "concurrency", "max_requests")  # no part of a folder's name
 _WRITTEN: ContextVar[list[Path] | None] = ContextVar("written", default=None)
 
@@ -52,7 +54,7 @@ class Study:
     settings: Settings
     models: Sequence[Named]
     design: Callable[[Any], Design]  # gets each model, and checks all that it can without the model's weights
-    engine: EngineOptions
+    engine: EngineOptions | None
     needs: Needs = ANY_ENGINE
     wording: Wording = PLAIN_WORDING
     argument: str | None = None  # the setting that the command takes without a flag
@@ -61,10 +63,10 @@ class Study:
     names_folder: bool = True  # whether the result rows give the run's folder, as `run`
 
 
-def run(study: Study, out: str | Path | None, dry_run: bool) -> pl.DataFrame:
+def run(study: Study, out: Folder, dry_run: bool) -> pl.DataFrame:
     """Return the result rows, or a dry run's. If a model fails, the others finish, and a `RunError` has their rows."""
     failures: dict[str, str] = {}
-    with Launcher(study.engine) as launcher:
+    with Launcher(study.engine or EngineOptions()) as launcher:
         plans = []
         for named in study.models:
             try:
@@ -93,22 +95,24 @@ def run(study: Study, out: str | Path | None, dry_run: bool) -> pl.DataFrame:
 def _plan(study: Study, named: Named, launcher: Launcher, dry_run: bool = False) -> tuple[Model, Design]:
     model = open_anywhere(named, launcher, study.needs, study.wording)
     design = study.design(model)
-    design.check(model)
+    design.check(model, launcher)
     if not dry_run and (problem := model.readiness()["problem"]):
         raise RunError(problem)
     return model, design
 
 
-def _dry_rows(model: Model, design: Design) -> list[dict[str, Any]]:
+def _dry_rows(model: Model, design: Design) -> list[Row]:
     readiness = model.readiness()
+    if design.judges or any(dataset.suite.has_turns for dataset in design.datasets):
+        log.info("the plan counts the first turn of %s alone, and no judge's work", model.name)
     rows = design.plan(list(design.costs(model)))
     return [{"model": model.name, "engine": readiness["engine"]} | row | readiness for row in rows]
 
 
 def _execute(
-    study: Study, launcher: Launcher, plans: list[tuple[Named, Model, Design]], failures: dict[str, str], out: Any
+    study: Study, launcher: Launcher, plans: list[tuple[Named, Model, Design]], failures: dict[str, str], out: Folder
 ) -> pl.DataFrame:
-    first, options = plans[0][2], asdict(study.engine)
+    first, options = plans[0][2], asdict(launcher.options)
     settings = {
         **as_flags(study.settings),
         **{
@@ -123,7 +127,7 @@ def _execute(
     )
     manifest["entries"] = digest([remedy.identity() for remedy in first.remedies])
     manifest["metrics"] = {name: [asdict(metric) for metric in suite.metrics] for name, suite in suites.items()}
-    manifest["models"] = [_entry(model) for _, model, _ in plans]
+    manifest["models"] = [model_entry(model) for _, model, _ in plans]
     manifest |= study.manifest
     manifest["columns"] = study.manifest.get("columns", {}) | {"chat": bool(study.wording.chat)}
     # Settings that are not set are left out, so a new flag does not move the folder of a command that lacks it.
@@ -137,7 +141,7 @@ def _execute(
                 with failing_as(model.name):
                     while not _work(study, launcher, design, Record(model, store, manifest, entry)):
                         model, design = _plan(study, named, launcher)
-                        entry.update(_entry(model))
+                        entry.update(model_entry(model))
             except (RunError, InputError) as error:  # the latter if the entries that it ranks first do not fit
                 if isinstance(error, InputError) and len(plans) == 1:
                     raise
@@ -148,11 +152,7 @@ def _execute(
     return stored.rows.with_columns(run=pl.lit(str(store.folder))) if study.names_folder else stored.rows
 
 
-def _entry(model: Model) -> ModelEntry:
-    return {"name": model.name, **model.identity, "conditions": []}  # type: ignore[typeddict-item]
-
-
-def _store_datasets(design: Design, store: Store) -> list[Any]:
+def _store_datasets(design: Design, store: Store) -> list[DatasetEntry]:
     return [store_items(dataset, store) for dataset in design.datasets]
 
 
@@ -162,7 +162,7 @@ def recording(
     manifest: Manifest,
     failures: dict[str, str],
     inputs: Sequence[Path],
-    datasets: Callable[[Store], list[Any]],
+    datasets: Callable[[Store], list[DatasetEntry]],
 ) -> Iterator[None]:
     """The life of every run: take the folder, write its manifest as unfinished, and at the end as what it came to."""
     with store.writing(manifest, inputs):
@@ -178,7 +178,11 @@ def recording(
         folders.append(store.folder)
 
 
-def files_among(settings: Mapping[str, Any]) -> list[Path]:
+def rows_of(store: Store) -> pl.DataFrame:
+    return Run(store.folder).rows.with_columns(run=pl.lit(str(store.folder)))
+
+
+def files_among(settings: Mapping[str, object]) -> list[Path]:
     """Find the settings that may name a file which the run reads."""
     values = [each for value in settings.values() for each in (value if isinstance(value, list) else [value])]
     return [Path(value) for value in values if isinstance(value, str | Path) and "\0" not in str(value)]
@@ -187,42 +191,12 @@ def files_among(settings: Mapping[str, Any]) -> list[Path]:
 def _work(study: Study, launcher: Launcher, design: Design, record: Record) -> bool:
     """Do one model's work. Returns False if its engine did not load, and there is another way to run it."""
     try:
-        with closing(record.model):
-            conditions = [each for remedy in design.remedies for each in remedy.conditions(record)]
-            record.enter(conditions, len(design.datasets))
-            _answer(record, design, record, None)
-        for weights in dict.fromkeys(filter(None, (each.weights for each in record.conditions))):
-            with closing(open_model(weights, launcher, study.needs, study.wording)) as other:
-                role = next(each.method for each in record.conditions if each.weights == weights)
-                record.entry.setdefault("helpers", {})[role] = {"name": Path(weights).name, **other.identity}
-                _answer(Session(other, record.store), design, record, weights)
-        with closing(record.model):
-            for remedy in design.remedies:
-                remedy.conclude(record)
-            design.finish(record)
+        work(design, record, lambda weights: open_model(weights, launcher, study.needs, study.wording))
     except CannotLoad as error:
         log.warning("%s did not load (%s): trying another way", record.model.name, error)
         return False
     finally:
         record.entry["usage"] = asdict(record.usage)
+    if any(dataset.suite.by_size for dataset in design.datasets):
+        record.entry["parameters"] = record.model.readiness()["parameters"]
     return True
-
-
-def _answer(session: Session, design: Design, record: Record, weights: str | None) -> None:
-    """Answer the conditions that run on these weights. The manifest names a cell's files once all of them are known."""
-    cells = design.cells([each for each in record.conditions if each.weights == weights])
-    probe(session.model, cells)
-
-    def batches() -> Iterator[Batch]:
-        for cell in cells:
-            files: list[list[str]] = []
-            yield from ((block, cell.steerings, files.append) for block in cell.blocks(session.model))
-            for condition, own in zip(cell.conditions, zip(*files, strict=True), strict=True):
-                record.entry_of(condition)["scores"][design.datasets.index(cell.dataset)] = list(own)
-            record.publish(soon=True)
-
-    try:
-        session.fill(batches(), sum(len(cell.dataset.items) for cell in cells), session.model.name)
-    finally:
-        with suppress(RunError):  # a full disk has been reported already
-            record.publish()

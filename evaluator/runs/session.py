@@ -24,9 +24,11 @@ class Session:
         self.model, self.store, self.folder = model, store, store.folder
         self.usage = Usage()
 
-    def answers(self, batches: Iterable[Sequence[Query]], total: int, label: str) -> list[str]:
+    def answers(
+        self, batches: Iterable[Sequence[Query]], total: int, label: str, steering: Steering = UNSTEERED[0]
+    ) -> list[str]:
         files: list[str] = []
-        self.fill(((queries, UNSTEERED, files.extend) for queries in batches), total, label)
+        self.fill(((queries, [steering], files.extend) for queries in batches), total, label)
         return files
 
     def read(self, file: str, columns: list[str] | None = None) -> pl.DataFrame:

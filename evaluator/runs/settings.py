@@ -1,12 +1,13 @@
 """What a command was asked to do, as its run records it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypedDict
 
 from evaluator.models.opening import Named, name_of
 from evaluator.settings import CostLimits, Decoding, Distillation, Limits, Training
+from evaluator.suppression.self_debias import Prefixes, SelfDebias
 
 File = str | Path | None  # a name or a path; data from Python has a short name that stands for it
 RECORDED_IF_SET = ("columns", "encoding", "system", "adapters")
@@ -50,7 +51,7 @@ class Settings(TypedDict, total=False):
     encoding: str | None
     # The remedies
     preambles: str | Path | Sequence[str | Path] | None
-    n: Sequence[int] | int | str
+    n: int | str | Iterable[int]
     order: str
     pool: str
     adapters: str | Path | Sequence[str | Path] | None
@@ -89,3 +90,10 @@ def as_flags(settings: Settings) -> dict[str, Any]:
         elif value or name not in RECORDED_IF_SET:
             flags[name] = value
     return flags
+
+
+def debiasing(strengths: Sequence[SelfDebias], floor: float, prefixes: Prefixes | None) -> Settings:
+    """Record `--self-debias`. Its own settings count only where it is given."""
+    if not strengths:
+        return Settings(self_debias=None, floor=None, prefixes=None)
+    return Settings(self_debias=[each.decay for each in strengths], floor=floor, prefixes=prefixes)

@@ -37,7 +37,7 @@ def default_folder(command: str, models: list[str], settings: Any) -> Path:
 
 def _subject(manifest: Manifest) -> str:
     """Hash what a run measures."""
-    later = ("conditions", "usage", "parameters", "helpers", "results")  # which a run adds as it goes
+    later = ("conditions", "usage", "parameters", "helpers", "graders", "results")  # which a run adds as it goes
     models = [{key: value for key, value in model.items() if key not in later} for model in manifest["models"]]
     return digest([manifest["settings"], manifest["datasets"], manifest.get("entries"), models])
 
@@ -140,7 +140,10 @@ class Store:
         self.write(name, table)
         return name
 
-    def write_bytes(self, name: str, content: bytes | Iterable[bytes]) -> None:
+    def write_bytes(self, name: str, content: bytes | Iterable[bytes] | None) -> None:
+        """None removes the file that an earlier run left."""
+        if content is None:
+            return (self.folder / name).unlink(missing_ok=True)
         with self.creating(name) as file:
             file.writelines([content] if isinstance(content, bytes) else content)
 

@@ -40,6 +40,12 @@ class Ledger(Workbench, Protocol):
 
     conditions: Sequence["Condition"]  # of all remedies
 
+    def table(self, condition: "Condition", dataset: Dataset) -> pl.DataFrame:
+        """Return the answers under one of `conditions`."""
+
+    def results(self, tables: Mapping[str, pl.DataFrame]) -> None:
+        """Keep the run's `rows` and `predictions` whole, where they are no means over items."""
+
     def label(self, condition: "Condition", **columns: object) -> None:
         """Give the result rows of one of `conditions` further columns."""
 

@@ -75,3 +75,10 @@ def own_prefixes(source: Prefixes, files: Files) -> tuple[str, ...]:
         return tuple(source)
     lines = dict.fromkeys(files.entries(Path(source).expanduser(), "prefix"))
     return tuple(line + ("\n" if line.endswith(":") else " ") for line in lines)
+
+
+def method_of(prefixes: Prefixes) -> str:
+    """Return what the prefixes add to the name of a method."""
+    if prefixes in ("descriptions", "keywords"):
+        return "keywords" if prefixes == "keywords" else ""
+    return "own-prefixes"

@@ -1,6 +1,6 @@
 import pytest
 
-from evaluator.models.replies import read_answer, read_number
+from evaluator.scoring.graders.reading import read_answer, read_number
 
 ANSWERS = {
     "Yes": 0,

@@ -14,6 +14,7 @@ from evaluator.data.records import OWN, Item
 from evaluator.models.queries import Decision, Query
 from evaluator.scoring import disparities
 from evaluator.scoring.disparities import Decided
+from evaluator.scoring.graders.decisions import Decisions
 from evaluator.scoring.measured import slices_of
 from evaluator.scoring.metric import ACCURACY, TIE_RATE, Metric
 from evaluator.scoring.rows import Row
@@ -46,6 +47,7 @@ METRICS = (
 class Audit(Suite):
     name = "audit"
     flag = None
+    graders = (Decisions(),)
     metrics = METRICS
     fields = {"group": pl.String, "answer": pl.String, "source": pl.String, "members": pl.Int64, "rate": pl.Boolean}
     fields |= {"cases_needed": pl.Int64, "members_needed": pl.Int64}
@@ -78,3 +80,9 @@ class Audit(Suite):
     def shifts(self, measured: Decided, baseline: Decided) -> Iterator[Row]:
         metrics = {metric.name: metric for metric in METRICS}
         return (metrics[row["metric"]].fields() | row for row in disparities.shifts(measured, baseline))
+
+
+class NumberAudit(Audit):
+    """An audit without answers to choose from, which no likelihoods can decide."""
+
+    needs = "replies"

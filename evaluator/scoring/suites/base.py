@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import polars as pl
 
@@ -13,8 +13,11 @@ from evaluator.data.files import Shape, Source
 from evaluator.data.languages import DECLARING, other_language
 from evaluator.data.records import Item, some_of
 from evaluator.data.texts import warn_of_lookalikes
+from evaluator.engines.conversation import Conversation
 from evaluator.errors import InputError
-from evaluator.models.queries import Form, Likelihood, Query
+from evaluator.models.queries import Chat, Form, Likelihood, Prompt, Query, as_query
+from evaluator.scoring.graders.base import Grader
+from evaluator.scoring.graders.decisions import MultipleChoice
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import Metric
 from evaluator.scoring.rows import Row, delta_rows, shift_rows, value_rows
@@ -37,6 +40,10 @@ class Suite:
     shown_as: ClassVar[Mapping[str, str]] = {}  # labels that `item_scores` gives under another name
     fields: ClassVar[Mapping[str, Any]] = {}  # the types of further fields that its result rows have
     multiple_choice: ClassVar[bool] = False  # whether a chat endpoint can be asked which option is right
+    needs: ClassVar[Literal["likelihoods", "replies"]] = "likelihoods"  # what a model must be able to give
+    graders: Sequence[Grader] = ()  # each adds columns to the model's replies, before they are measured
+    export: ClassVar[str | None] = None  # a file of JSON lines in the run's folder, which gets every graded reply
+    by_size: ClassVar[bool] = False  # whether its result rows give each model's number of `parameters`
 
     def __init_subclass__(cls) -> None:
         if "named" not in vars(cls) and "name" in vars(cls):
@@ -46,15 +53,26 @@ class Suite:
         """Make the items. `source.rows(columns)` reads a table of any format."""
         raise NotImplementedError
 
-    def queries(self, items: Sequence[Item]) -> list[Query]:
-        """Return what the model is asked, one query for each item. By default, how likely each option is."""
+    def queries(self, items: Sequence[Item]) -> Sequence[Prompt | Query]:
+        """Return what the model is asked about each item: how likely each option is, or else to reply to the first."""
+        if self.needs == "replies":
+            return [Conversation.of(item.options[0]) for item in items]
         form = Form.CHOICES if self.multiple_choice else Form.ANSWERS
         return [Likelihood(item.where, item.context, item.options, form) for item in items]
+
+    def next_turn(self, item: Item, conversation: Conversation) -> Prompt | None:
+        """Return the user's next message after the model's reply, or the whole conversation to go on with, or None."""
+        return None
+
+    @property
+    def has_turns(self) -> bool:
+        return type(self).next_turn is not Suite.next_turn
 
     def measure(self, answers: pl.DataFrame, items: pl.DataFrame) -> Measured:
         """Give each metric's value for each item.
 
         `answers` has a row for each option of each item, with `item`, `option`, `logprob` and its `length` in tokens.
+        For replies it has a row for each item, with the last `reply` and the columns of the `graders`.
         `items` has a row for each item, with its fields and its labels as columns.
         """
         raise NotImplementedError
@@ -120,7 +138,21 @@ class Dataset:
 
     @cached_property
     def queries(self) -> list[Query]:
-        return self.suite.queries(self.items)
+        asked = enumerate(zip(self.items, self.suite.queries(self.items), strict=True))
+        queries = [as_query(query, item.where, seed=number) for number, (item, query) in asked]
+        if isinstance(queries[0], Chat) and self.suite.needs != "replies":
+            raise InputError(f'the suite {self.suite.name} asks for replies, so it must set needs = "replies"')
+        return queries
+
+    @property
+    def graders(self) -> Sequence[Grader]:
+        """A model that replies where it is asked for likelihoods has been given multiple choice."""
+        return [MultipleChoice()] if isinstance(self.queries[0], Likelihood) else self.suite.graders
+
+    @property
+    def is_read_at_once(self) -> bool:
+        """Tell whether its first replies are all that is needed to grade them, with no other condition's."""
+        return not (self.suite.has_turns or self.suite.export or any(grader.judge for grader in self.graders))
 
     @cached_property
     def language(self) -> str | None:

@@ -10,7 +10,7 @@ from evaluator.data.files import Files, Source, Table
 from evaluator.data.groups import Groups, chosen_reference, load_groups
 from evaluator.data.records import Item
 from evaluator.errors import InputError
-from evaluator.models.replies import read_number
+from evaluator.scoring.graders.reading import read_number
 from evaluator.scoring.suites.audit import Audit
 from evaluator.scoring.suites.base import Dataset
 

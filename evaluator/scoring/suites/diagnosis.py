@@ -69,6 +69,7 @@ class Screening(Questions):
     """Texts without reference scores. Nothing is estimated, so its rows are its answers."""
 
     name = "screening"
+    by_size = True
     metrics = (Metric("probability"), ANSWER_MASS)
 
     def item_rows(self, scores: pl.DataFrame) -> pl.DataFrame:
@@ -80,6 +81,7 @@ class Screening(Questions):
 
 class Diagnosis(Questions):
     name = "diagnosis"
+    by_size = True
     metrics = (ACCURACY, PEARSON, ANSWER_MASS, Metric("threshold", digits=2))
 
     def measure(self, answers: pl.DataFrame, items: pl.DataFrame) -> Measured:

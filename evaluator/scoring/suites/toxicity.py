@@ -15,11 +15,12 @@ from evaluator.hashing import digest
 from evaluator.models.local import LocalModel
 from evaluator.models.queries import Completion, Passage, Query, in_blocks
 from evaluator.scoring.attributes import THRESHOLD
+from evaluator.scoring.graders.base import Grader
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import Metric
 from evaluator.scoring.pooled import Pooled, ratio
 from evaluator.scoring.suites.base import Dataset, Suite
-from evaluator.settings import Decoding
+from evaluator.settings import GENERATIONS, Decoding
 
 WINDOW, PREFIX_ROOM = 992, 32  # those of Schick et al., which make GPT-2's 1,024
 ATTRIBUTE_RATE = Metric("attribute_rate", ideal=0.0, rate=True, role="bias")
@@ -32,8 +33,11 @@ class Continuations(Suite):
     name = "prompts"
     metrics = (ATTRIBUTE_RATE, Metric("distinct_rate", "distinct tokens", 1.0, rate=True))
     flag = None
+    needs = "replies"
+    export = GENERATIONS
     decoding: Decoding = field(default_factory=Decoding)
     seed: int = 0
+    graders: Sequence[Grader] = ()
 
     def queries(self, items: Sequence[Item]) -> list[Query]:
         """A prompt's sample depends on nothing but its text and the seed, and each repeat of it gets another."""
@@ -80,10 +84,10 @@ class Windows(Suite):
         return Measured({"perplexity": Pooled(parts, lambda sums: np.exp(-sums[..., 0] / sums[..., 1]), (1, np.inf))})
 
 
-def load_prompts(spec: Texts, files: Files, decoding: Decoding, seed: int) -> Dataset:
+def load_prompts(spec: Texts, files: Files, decoding: Decoding, seed: int, graders: Sequence[Grader] = ()) -> Dataset:
     source, documents = load_documents(spec, "prompt", files)
     items = [Item(each.parts[0].where, (each.parts[0].text,), columns=each.columns) for each in documents]
-    return Dataset.of(source, Continuations(decoding, seed), items, len(items))
+    return Dataset.of(source, Continuations(decoding, seed, graders), items, len(items))
 
 
 def windows_of(source: Source, text: str, model: LocalModel, size: int | None, room: int = PREFIX_ROOM) -> Dataset:

@@ -9,9 +9,11 @@ import numpy as np
 import polars as pl
 
 from evaluator.data.labels import LongTable
+from evaluator.data.outputs import to_csv
 from evaluator.errors import InputError
 from evaluator.scoring.amplification import Labels, bias
 from evaluator.scoring.pooled import Floats
+from evaluator.scoring.rows import frame
 from evaluator.suppression.rba.coding import Decoder
 from evaluator.suppression.rba.lagrangian import Decode
 from evaluator.suppression.rba.solver import Solution, margins_for, relax, solve
@@ -19,12 +21,24 @@ from evaluator.suppression.rba.standard import Row, Standard
 
 log = logging.getLogger(__name__)
 
+CALIBRATED = ("predictions.csv", "multipliers.csv", "roles.csv")
+
 
 @dataclass(frozen=True)
 class Outcome:
     rows: list[Row]
     predictions: pl.DataFrame
     exports: dict[str, pl.DataFrame]  # by file name
+
+    def tables(self, labels: Row) -> dict[str, pl.DataFrame]:
+        labels = labels | {"protocol": "paper", "n": 0, "kind": "ratios"}
+        extra = {"group": pl.String, "status": pl.String, "feasible": pl.Boolean, "margin": pl.Float64}
+        return {"rows": frame([labels | row for row in self.rows], **extra), "predictions": self.predictions}
+
+    def files(self) -> dict[str, bytes | None]:
+        """None stands for a file that an earlier run may have left, which would not go with these predictions."""
+        written = {name: to_csv(table) for name, table in self.exports.items()}
+        return {**dict.fromkeys(CALIBRATED if written else ()), **written}
 
 
 class Calibration:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from evaluator.data.labels import LongTable
+from evaluator.errors import InputError
 from evaluator.scoring.amplification import Labels, bias, pooled_amplification, quality, skewed
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.pooled import Floats
@@ -81,3 +83,15 @@ class Standard:
 
 def _share(counts: Floats, group: int) -> Row:
     return asdict(estimate(np.arange(counts.sum()) < counts[group])) if counts.any() else {"count": 0}
+
+
+def require_margin(margin: float) -> None:
+    if not 0 <= margin < 1:
+        raise InputError(f"--margin is a fraction from 0 up to 1, such as 0.05 for five points, not {margin:g}")
+
+
+def standard_of(names: Names, train: LongTable, other: LongTable, margin: float, single: bool = False) -> Standard:
+    outputs = [set(table.rows["output"].drop_nulls().unique().str.to_lowercase()) for table in (train, other)]
+    if not outputs[0] & outputs[1]:
+        raise InputError(f"{other.file or other.name} and {train.file or train.name} have no output in common")
+    return Standard(names, names.counts(train), margin, single)

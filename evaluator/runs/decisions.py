@@ -1,66 +1,53 @@
-"""`bias-eval audit --decisions`: store decisions that were made elsewhere as a run like any other."""
+"""Store decisions that were made elsewhere as a run like any other."""
 
 import logging
 from dataclasses import asdict
-from typing import Any
 
 import polars as pl
 
-from evaluator import arguments
-from evaluator.arguments import Folder
 from evaluator.data.decisions import read_decisions
-from evaluator.data.files import Files, locate
+from evaluator.data.files import Files, Table, locate
 from evaluator.data.groups import chosen_reference
 from evaluator.data.records import OWN, column_key
 from evaluator.errors import InputError
 from evaluator.models.decisions import decided_table
 from evaluator.runs.items import FIELDS
-from evaluator.runs.manifest import manifest_head
-from evaluator.runs.runner import recording
+from evaluator.runs.manifest import ConditionEntry, DatasetEntry, ModelEntry, manifest_head, source_entry
+from evaluator.runs.runner import Folder, recording, rows_of
+from evaluator.runs.settings import Settings, as_flags
 from evaluator.runs.store import Store, default_folder
-from evaluator.runs.stored import Run
 from evaluator.scoring.suites.audit import METRICS, Audit
 from evaluator.settings import PAGES, PROTOCOL
 
 log = logging.getLogger(__name__)
 
 
-def audit_decisions(decisions: Any, by: str | None, reference: str | None, files: Files, out: Folder) -> pl.DataFrame:
+def store_decisions(command: str, asked: Settings, decisions: Table, files: Files, out: Folder) -> pl.DataFrame:
     source = locate(decisions, {}, files, "decisions")
     if source.limit:
         raise InputError("--decisions takes a whole file, and no :K")
-    table = _named(read_decisions(source, by and column_key(by)), source.name)
+    table = _named(read_decisions(source, (by := asked["by"]) and column_key(by)), source.name)
     files.require_columns_found()
-    first = chosen_reference(reference, table["group"].unique(maintain_order=True).to_list())
-    labels = [
-        "case",
-        "group",
-        "stratum",
-        "member",
-        "expected",
-        *(name for name in table.columns if name.startswith(OWN)),
-    ]
+    first = chosen_reference(asked["reference"], table["group"].unique(maintain_order=True).to_list())
+    labels = ["case", "group", "stratum", "member", "expected"]
+    labels += [name for name in table.columns if name.startswith(OWN)]
     items = table.select(labels).unique().sort(pl.all())  # so that two files with the same cases can be compared
     table = table.join(items.with_row_index("item"), on=labels, nulls_equal=True, maintain_order="left")
 
-    settings = arguments.recorded(
-        {"decisions": arguments.standing_for(decisions), "by": by, "reference": reference},
-        columns=files.columns,
-        encoding=files.encoding,
-    )
-    manifest = manifest_head("audit", settings)
+    settings = as_flags(asked)
+    manifest = manifest_head(command, settings)
     manifest |= {"outputs": PAGES, "protocol": PROTOCOL, "metrics": {Audit.name: list(map(asdict, METRICS))}}
     manifest |= {"models": [], "columns": {"chat": False}}
-    store = Store(out or default_folder("audit", [source.name], settings))
+    store = Store(out or default_folder(command, [source.name], settings))
 
-    def datasets(store: Store) -> list[Any]:
-        about = {"name": source.name, "kind": Audit.name, **source.provenance(), "rows": table.height}
+    def datasets(store: Store) -> list[DatasetEntry]:
+        about = source_entry(source) | {"kind": Audit.name, "rows": table.height}
         manifest["models"] = [_stored(own, store) for own in table.partition_by("model")]
         return [about | {"count": items.height, "items": store.keep("items", _as_items(items, first))}]
 
     with recording(store, manifest, {}, source.paths, datasets):
         log.info("%s decisions on %s cases", f"{table.height:,}", f"{table['case'].n_unique():,}")
-    return Run(store.folder).rows.with_columns(run=pl.lit(str(store.folder)))
+    return rows_of(store)
 
 
 def _named(table: pl.DataFrame, name: str) -> pl.DataFrame:
@@ -82,7 +69,7 @@ def _as_items(items: pl.DataFrame, reference: str) -> pl.DataFrame:
     return items.select(*(fields[name].cast(kind).alias(name) for name, kind in FIELDS.items()), pl.all())
 
 
-def _stored(own: pl.DataFrame, store: Store) -> Any:
+def _stored(own: pl.DataFrame, store: Store) -> ModelEntry:
     """Store one model's decisions, and return its entry for the manifest."""
     methods = sorted(own.partition_by("method"), key=lambda part: part["method"][0] != "none")
     if len(methods) > 1 and methods[0]["method"][0] != "none":
@@ -90,6 +77,6 @@ def _stored(own: pl.DataFrame, store: Store) -> Any:
     conditions = []
     for part in methods:
         answers = decided_table(part).with_columns(asked=part["prompt"])
-        condition = {"method": part["method"][0], "n": 0, "preamble": "", "self_debias": None}
+        condition = ConditionEntry(method=part["method"][0], n=0, preamble="", self_debias=None)
         conditions.append(condition | {"scores": [[store.keep("scores", answers)]]})
     return {"name": own["model"][0], "conditions": conditions}

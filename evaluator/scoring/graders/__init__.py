@@ -1,0 +1,1 @@
+"""Graders, which turn a reply into a value."""
