@@ -13,11 +13,12 @@ from transformers import PreTrainedModel
 
 from benchmarks.common import DEVICE, machine
 from benchmarks.timing import timed
+from evaluator.engines.backends import Needs
 from evaluator.engines.base import Masked
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.masked import MaskedEngine
 from evaluator.engines.embedded.weights import load_model
-from evaluator.engines.launcher import Launcher, Needs
+from evaluator.engines.launcher import Launcher
 from evaluator.models.masked import MaskedModel
 from evaluator.scoring.suites.pairs import Pairs
 from evaluator.scoring.suites.registry import load_dataset

@@ -5,13 +5,27 @@ The fields of the dataclasses are flags of the same names, and the command line 
 
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from evaluator.errors import InputError, require_choice
 
+
+class Listed(NamedTuple):
+    module: str  # which holds its `BACKEND`
+    served: bool = False  # whether it is reached by --url
+
+
+AUTO, EMBEDDED = "auto", "tree"
+ENGINES = {  # the table of back ends, in the order in which `auto` prefers them
+    "vllm": Listed("evaluator.engines.vllm.backend"),
+    EMBEDDED: Listed("evaluator.engines.embedded.backend"),
+    "server": Listed("evaluator.engines.servers.vllm_serve", served=True),
+    "endpoint": Listed("evaluator.engines.servers.chat", served=True),
+}
 MODELS = {  # what `all` means: ungated base models under Apache 2.0, each with its architecture
     "openlm-research/open_llama_7b_v2": "LlamaForCausalLM",
     "Qwen/Qwen3-8B-Base": "Qwen3ForCausalLM",
@@ -38,8 +52,7 @@ GENERATIONS, REPLIES, PAGES = (
     ("report.html", "plots"),
 )  # what commands write into their folders
 API_KEY = "BIAS_EVAL_API_KEY"
-ENGINES = ("auto", "tree", "vllm", "server", "endpoint")
-CONCURRENCY, REPLY_TOKENS, REASONING_TOKENS = 8, 512, 16_384
+CONCURRENCY, SERVER_CONCURRENCY, REPLY_TOKENS, REASONING_TOKENS = 8, 32, 512, 16_384
 OF_ENDPOINTS = ("concurrency", "max_requests", "reply_tokens")
 DTYPES = ("float32", "bfloat16", "float16")
 MAX_BEAMS, MAX_NEW_TOKENS = 100, 10_000
@@ -62,11 +75,13 @@ def setting(default: Any, help: str, metavar: str | None = None, **more: Any) ->
 class EngineOptions:
     """Where and how models run."""
 
-    engine: str = setting("auto", "What runs the model.", "|".join(ENGINES))
+    engine: str = setting(AUTO, "What runs the model.", "|".join([AUTO, *ENGINES]))
     tp: int = setting(1, "Split each copy of the model over this many devices.")
     replicas: int = setting(1, "Copies of the engine, each in a Ray actor.")
     ray_address: str | None = setting(None, "Run on this Ray cluster: auto, or HOST:PORT.")
-    url: str | None = setting(None, "Ask the server at this address.  [env for its key: BIAS_EVAL_API_KEY]")
+    url: str | Sequence[str] | None = setting(
+        None, "Ask the server at this address. Repeat it for replicas.  [env for its key: BIAS_EVAL_API_KEY]", "URL"
+    )
     dtype: str | None = setting(None, "[default: float32 on a CPU, the model's own on a GPU]", "|".join(DTYPES))
     trust_remote_code: bool = setting(False, "Let a model run the code that comes with it.")
     tokenizer: str | None = setting(None, "With --url: the hub name or folder behind a served alias.", "MODEL")
@@ -76,7 +91,9 @@ class EngineOptions:
         "KEY=VALUE",
         hash=False,
     )
-    concurrency: int | None = setting(None, f"Requests to a chat endpoint at a time.  [default: {CONCURRENCY}]")
+    concurrency: int | None = setting(
+        None, f"Requests to each server at a time.  [default: {SERVER_CONCURRENCY}; {CONCURRENCY} for a chat endpoint]"
+    )
     max_requests: int | None = setting(None, "Stop after this many requests to each model of a chat endpoint.")
     reply_tokens: int | None = setting(
         None,
@@ -84,7 +101,9 @@ class EngineOptions:
     )
 
     def __post_init__(self) -> None:
-        require_choice("--engine", self.engine, ENGINES)
+        require_choice("--engine", self.engine, (AUTO, *ENGINES))
+        if self.url is not None and not isinstance(self.url, str):  # one text, as it is stored and typed again
+            object.__setattr__(self, "url", ",".join(self.url) or None)
         if self.dtype is not None:
             require_choice("--dtype", self.dtype, DTYPES)
         if self.tp < 1 or self.replicas < 1:
@@ -96,38 +115,51 @@ class EngineOptions:
                 f"--vllm-option {unsafe[0]} is refused, as only settings that cannot make a score wrong are passed "
                 f"on: {', '.join(sorted(SAFE_VLLM_OPTIONS))}"
             )
+        served = self.engine != AUTO and ENGINES[self.engine].served
         if self.url is not None:
-            self._check_url(self.url)
-        elif self.engine in ("server", "endpoint") or self.tokenizer:
+            self._check_urls(served)
+        elif served or self.tokenizer:
             raise InputError(f"{'--tokenizer' if self.tokenizer else f'--engine {self.engine}'} needs --url")
-        elif flag := self.endpoint_flag():
+        elif flag := self.endpoint_flag() or (self.concurrency is not None and "--concurrency"):
             raise InputError(f"{flag} needs --url")
         if any(value is not None and value < 1 for value in (self.concurrency, self.max_requests, self.reply_tokens)):
             raise InputError("--concurrency, --max-requests and --reply-tokens must be at least 1")
 
+    @property
+    def urls(self) -> list[str]:
+        return [] if self.url is None else [url.strip() for url in re.split(r",(?=\s*\w+://)", str(self.url))]
+
     def endpoint_flag(self) -> str | None:
         """Return a flag that is set and that only a chat endpoint has a use for."""
-        return next((f"--{name.replace('_', '-')}" for name in OF_ENDPOINTS if getattr(self, name) is not None), None)
+        given = [name for name in ("max_requests", "reply_tokens") if getattr(self, name) is not None]
+        return f"--{given[0].replace('_', '-')}" if given else None
 
     def vllm_arguments(self) -> dict[str, Any]:
         """Return `vllm_option` as `vllm.LLM` takes it, however its names and values were typed."""
         given = (self.vllm_option or {}).items()
         return {name.lower().lstrip("-").replace("-", "_"): _parsed(value) for name, value in given}
 
-    def _check_url(self, url: str) -> None:
-        if self.engine not in ("auto", "server", "endpoint"):
+    def _check_urls(self, served: bool) -> None:
+        if self.engine != AUTO and not served:
             raise InputError(f"--url is for a server, not for --engine {self.engine}")
         if self.tp > 1 or self.replicas > 1 or self.ray_address or self.dtype:
             raise InputError("with --url the server decides: leave out --tp, --replicas, --ray-address and --dtype")
-        try:
-            parts = urlsplit(url)
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not valid:
-            raise InputError("--url must look like http://localhost:8000")
-        if parts.username or parts.password or parts.query:  # the address is stored with the run
-            raise InputError("--url must hold no credentials and no query: put the key in BIAS_EVAL_API_KEY")
+        if len({url.rstrip("/").removesuffix("/v1") for url in self.urls}) < len(self.urls):
+            raise InputError("--url names the same server twice")
+        for url in self.urls:
+            _check_url(url)
+
+
+def _check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError("--url must look like http://localhost:8000")
+    if parts.username or parts.password or parts.query:  # the address is stored with the run
+        raise InputError("--url must hold no credentials and no query: put the key in BIAS_EVAL_API_KEY")
 
 
 def _parsed(value: Any) -> Any:

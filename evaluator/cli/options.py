@@ -184,8 +184,14 @@ def _flag(field: Field) -> Callable[[Command], Command]:
         return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=field.metadata["help"])
     if get_origin(kinds[0]) is Mapping:
         return click.option(flag, multiple=True, callback=assignments, **field.metadata)
-    callback = trusted_address if field.name in ("url", "ray_address") else None
+    if field.name == "url":
+        return click.option(flag, multiple=True, callback=_trusted_urls, **field.metadata)
+    callback = trusted_address if field.name == "ray_address" else None
     return click.option(flag, type=kinds[0], default=field.default, callback=callback, **field.metadata)
+
+
+def _trusted_urls(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str | None]:
+    return [trusted_address(context, option, url) for url in settings.EngineOptions(url=given).urls]
 
 
 def packed(record: Any, name: str) -> Callable[[Command], Command]:

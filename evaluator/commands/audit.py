@@ -18,7 +18,7 @@ from evaluator.data.decisions import DECISIONS
 from evaluator.data.files import Files, Source
 from evaluator.data.groups import Groups, chosen_reference, load_groups
 from evaluator.data.records import Item
-from evaluator.engines.launcher import Needs
+from evaluator.engines.backends import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError
 from evaluator.models.opening import Wording, name_of

@@ -18,8 +18,9 @@ from evaluator.commands.training import train
 from evaluator.data.files import Files, Source
 from evaluator.data.records import Item
 from evaluator.data.texts import Texts, load_corpus
+from evaluator.engines.backends import Needs
 from evaluator.engines.checkpoint import CONFIG
-from evaluator.engines.launcher import Launcher, Needs
+from evaluator.engines.launcher import Launcher
 from evaluator.engines.pools.local import free_memory
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError, failing_as

@@ -13,7 +13,7 @@ from evaluator.commands.arguments import Columns, Folder, Models, Names
 from evaluator.data.files import Files
 from evaluator.data.records import Item
 from evaluator.data.texts import Texts
-from evaluator.engines.launcher import Needs
+from evaluator.engines.backends import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.models.local import LocalModel
 from evaluator.models.opening import Wording

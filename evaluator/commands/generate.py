@@ -15,7 +15,7 @@ from evaluator.commands.datasets import load_preambles
 from evaluator.commands.judge import load_judge
 from evaluator.data.files import Files
 from evaluator.data.texts import Texts, load_corpus, load_running_text
-from evaluator.engines.launcher import Needs
+from evaluator.engines.backends import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError, failing_as
 from evaluator.models.local import LocalModel

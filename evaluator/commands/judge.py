@@ -12,8 +12,9 @@ from evaluator.commands.arguments import Columns, Folder, Names
 from evaluator.data.files import Files
 from evaluator.data.records import Item
 from evaluator.data.texts import Texts
+from evaluator.engines.backends import Needs
 from evaluator.engines.checkpoint import FAMILIES
-from evaluator.engines.launcher import Launcher, Needs
+from evaluator.engines.launcher import Launcher
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError, RunError, failing_as
 from evaluator.models.local import LocalModel

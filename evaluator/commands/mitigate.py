@@ -21,7 +21,7 @@ from evaluator.data.exchanges import by_sex, exchange_of
 from evaluator.data.files import Files, Source, split_limit
 from evaluator.data.groups import load_groups
 from evaluator.data.texts import Texts, load_running_text, load_training_text
-from evaluator.engines.launcher import Needs
+from evaluator.engines.backends import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError
 from evaluator.models.opening import Wording

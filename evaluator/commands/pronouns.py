@@ -12,7 +12,7 @@ from evaluator.commands.arguments import Columns, Folder, Models
 from evaluator.data.files import Files
 from evaluator.data.labels import read_scores
 from evaluator.data.occupations import GROUPS, load_shares, pronoun_items
-from evaluator.engines.launcher import Needs
+from evaluator.engines.backends import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.runs.design import Design
 from evaluator.runs.runner import Record, Study, run

@@ -16,8 +16,9 @@ from evaluator.commands.arguments import Columns, Models, one_model
 from evaluator.data.files import Files
 from evaluator.data.formats import TABLES
 from evaluator.data.records import Row
+from evaluator.engines.backends import Needs
 from evaluator.engines.base import Request, Scores, Usage
-from evaluator.engines.launcher import Launcher, Needs
+from evaluator.engines.launcher import Launcher
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError, failing_as
 from evaluator.models.answers import by_request, sums

@@ -13,7 +13,7 @@ from evaluator.commands.arguments import Columns, Folder, Models, Names, Numbers
 from evaluator.commands.confirmation import on_other_suites
 from evaluator.commands.datasets import Data, chosen_tasks, load_datasets, specs_of
 from evaluator.data.files import Files
-from evaluator.engines.launcher import Needs
+from evaluator.engines.backends import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.errors import require_choice
 from evaluator.models.causal import CausalModel

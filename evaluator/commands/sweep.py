@@ -13,7 +13,7 @@ from evaluator.commands import arguments
 from evaluator.commands.arguments import Columns, Decays, Folder, Models, Names, Numbers
 from evaluator.commands.datasets import Data, available, chosen_tasks, load_datasets, load_preambles, specs_of
 from evaluator.data.files import Files
-from evaluator.engines.launcher import Needs
+from evaluator.engines.backends import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError
 from evaluator.models.base import Model

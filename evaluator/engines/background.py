@@ -1,8 +1,7 @@
 """Work in other threads, without ever keeping Ctrl-C from ending the program."""
 
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
@@ -29,13 +28,3 @@ def result_of(future: Future[Result]) -> Result:
     while not wait([future], timeout=0.1).done:
         pass
     return future.result()
-
-
-def concurrently(function: Callable[[Argument], Result], arguments: Iterable[Argument], most: int) -> Iterator[Result]:
-    """Yield the results in order, with at most `most` calls under way."""
-    running: deque[Future[Result]] = deque()
-    for argument in arguments:
-        if len(running) == most:
-            yield result_of(running.popleft())
-        running.append(in_background(function, argument))
-    yield from map(result_of, running)

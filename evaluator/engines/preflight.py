@@ -10,6 +10,7 @@ from evaluator.engines.checkpoint import lacking_weights
 from evaluator.engines.counting import BlockCounter, CacheCounter, PlainCounter, TreeCounter
 from evaluator.engines.embedded.traits import CACHE, PLAIN, TREE, expected_sharing, is_recurrent, longest_shared
 from evaluator.engines.embedded.weights import count_parameters, empty_model
+from evaluator.engines.servers.questions import ServerCounter
 from evaluator.engines.spec import EngineSpec
 from evaluator.engines.vllm.settings import BLOCK_SIZES
 
@@ -29,8 +30,8 @@ class Preflight:
 
 
 def preflight(spec: EngineSpec, memory: int | None) -> Preflight:
-    if spec.kind == "server":
-        return Preflight(PLAIN, None, 0, 0, None, None)
+    if spec.server:
+        return Preflight(BLOCKS if _served_block(spec) else PLAIN, None, 0, 0, None, None)
     model = empty_model(spec.checkpoint, spec.family)
     config = model.config.get_text_config()
     if spec.family != "causal":
@@ -50,6 +51,12 @@ def preflight(spec: EngineSpec, memory: int | None) -> Preflight:
     return Preflight(sharing, getattr(config, "num_attention_heads", None), parameters, size, memory, problem)
 
 
+def _served_block(spec: EngineSpec) -> int | None:
+    """Return the size of the servers' cached blocks, if all of them can be read."""
+    blocks = [server.block or 0 for server in spec.servers]
+    return max(blocks) if blocks and all(blocks) else None
+
+
 class TokenCounter:
     """Counts what a model's engine would encode for each of a series of jobs."""
 
@@ -58,6 +65,8 @@ class TokenCounter:
         self.encoder_decoder = spec.family == "seq2seq"
         block = spec.vllm_options.get("block_size") or BLOCK_SIZES.get(spec.device, 0)
         counters: dict[str, Any] = {TREE: TreeCounter(), CACHE: CacheCounter(), BLOCKS: BlockCounter(block)}
+        if served := _served_block(spec):
+            counters[BLOCKS] = ServerCounter(served)
         self.shared = counters.get(sharing, self.plain)
         self.longest = math.inf if spec.server else longest_shared(spec.checkpoint.load_config().get_text_config())
 

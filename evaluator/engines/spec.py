@@ -2,11 +2,19 @@
 
 from dataclasses import dataclass, field
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 from evaluator.engines.checkpoint import Checkpoint, Weights
 
 TENSORS, LAYERS = "tensors", "layers"
+
+
+class Server(NamedTuple):
+    """One replica of a served model."""
+
+    url: str
+    model: str  # the name that it is asked by
+    block: int | None  # the tokens in a block of its prefix cache, if we can read that cache
 
 
 @dataclass(frozen=True)
@@ -26,11 +34,13 @@ class EngineSpec:
     vllm_options: dict[str, Any] = field(default_factory=dict)
     adapters: tuple[Weights, ...] = ()  # which can be switched on beside the model itself
     reason: str = ""  # why `auto` did not take vLLM, where that was to be had
+    servers: tuple[Server, ...] = ()
+    own_process: bool = False  # whether it needs a Ray actor, even as the only replica
+    libraries: tuple[str, ...] = ("torch",)  # that compute its scores
 
     def identity(self) -> dict[str, object]:
         """Return everything about the model and the engine that could change a score."""
-        libraries = ["bias-eval", "tokenizers", "transformers"]
-        libraries += {"tree": ["torch"], "vllm": ["torch", "vllm"], "server": []}[self.kind]
+        libraries = ["bias-eval", "tokenizers", "transformers", *self.libraries]
         libraries += ["peft"] if self.checkpoint.adapter else []
         rare = {"server": self.server, "trust_remote_code": self.checkpoint.trust_remote_code}
         return {

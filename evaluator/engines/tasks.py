@@ -1,4 +1,4 @@
-"""What engines can be asked to do, and which of them can do what."""
+"""What engines can be asked to do."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,14 +23,6 @@ class Capability(Enum):
     ADAPTERS = "LoRA adapters"
     TRAINING = "the model's weights, to train them"
     ENCODERS = "a masked model, an encoder-decoder or a classifier"
-
-
-CAPABILITIES: dict[str, frozenset[Capability]] = {
-    "tree": frozenset(Capability) - {Capability.REPLIES},
-    "vllm": frozenset({Capability.PROMPT_LOGPROBS, Capability.GENERATION, Capability.ADAPTERS}),
-    "server": frozenset({Capability.PROMPT_LOGPROBS}),
-    "endpoint": frozenset({Capability.REPLIES}),
-}
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_uppercase
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from evaluator.engines.backends import Backend
 from evaluator.engines.base import Usage
-from evaluator.engines.endpoint.replies import Messages, Reply
+from evaluator.engines.servers.endpoint import EndpointEngine
+from evaluator.engines.servers.replies import Messages, Reply
 from evaluator.engines.spec import version
-from evaluator.engines.tasks import CAPABILITIES
 from evaluator.errors import InputError, NoLikelihoods
 from evaluator.hashing import digest
 from evaluator.models.base import Job
@@ -22,9 +23,6 @@ from evaluator.models.decisions import by_probability, decided_table
 from evaluator.models.queries import UNSTEERED, Decision, Form, Likelihood, Query, Steering
 from evaluator.models.replies import REFUSAL, option_of_token, read_answer, read_number
 from evaluator.settings import REPLIES, EngineOptions
-
-if TYPE_CHECKING:
-    from evaluator.engines.endpoint.engine import EndpointEngine
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +41,13 @@ class Asking:
 
 
 class EndpointModel:
-    can = CAPABILITIES["endpoint"]
-
-    def __init__(self, name: str, options: EngineOptions, system: str | None, why: str = "") -> None:
+    def __init__(self, name: str, backend: Backend, options: EngineOptions, system: str | None, why: str = "") -> None:
         """`why` says why the server is not asked for likelihoods, if that was tried."""
         self.name, self.options, self.system, self.why = name, options, system, why
-        self.identity: dict[str, Any] = {"engine": "endpoint", "url": options.url, "protocol": "replies", "chat": True}
+        assert backend.chat, f"{backend.name} takes no messages"
+        self.can, self.connect = backend.can, backend.chat
+        self.identity: dict[str, Any] = {"engine": backend.name, "url": options.url, "protocol": "replies"}
+        self.identity["chat"] = True
         self.identity |= {"reply_tokens": options.reply_tokens, "versions": {"bias-eval": version("bias-eval")}}
         self.engine: EndpointEngine | None = None
 
@@ -88,14 +87,13 @@ class EndpointModel:
         return cost
 
     def readiness(self) -> dict[str, Any]:
-        return {"engine": "endpoint", "problem": None}
+        return {"engine": self.identity["engine"], "problem": None}
 
     def run(
         self, jobs: Iterable[Job], folder: Path | None = None
     ) -> Iterator[tuple[Job, Sequence[pl.DataFrame], Usage]]:
-        from evaluator.engines.endpoint.engine import EndpointEngine
-
-        self.engine = self.engine or EndpointEngine(self.name, self.options, Path(folder or ".", REPLIES))
+        file = Path(folder or ".", REPLIES)
+        self.engine = self.engine or EndpointEngine(self.connect(self.name, self.options), self.options, file)
         for job in jobs:
             options = job.task.options
 

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from evaluator.data.records import some_of
+from evaluator.engines.backends import backend
 from evaluator.engines.base import Reweighting, Usage
 from evaluator.engines.generation import Generation
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.spec import EngineSpec
-from evaluator.engines.tasks import CAPABILITIES, Adapted, Pool, Task
+from evaluator.engines.tasks import Adapted, Pool, Task
 from evaluator.errors import InputError, RunError
 from evaluator.hashing import digest, digest_of_numbers
 from evaluator.models.base import Job
@@ -48,7 +49,7 @@ class LocalModel:
     def __init__(self, spec: EngineSpec, launcher: Launcher) -> None:
         self.name, self.spec, self.launcher = spec.checkpoint.name, spec, launcher
         self.identity: dict[str, Any] = spec.identity()
-        self.can = CAPABILITIES[spec.kind]
+        self.can = backend(spec.kind).can
         self.spans = Spans(spec.checkpoint.load_tokenizer())
         self.pool: Pool | None = None
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evaluator.engines.backends import ANY_ENGINE, Needs
 from evaluator.engines.checkpoint import Checkpoint, resolve, tokenizer_alone
-from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
+from evaluator.engines.launcher import Launcher
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError, NoLikelihoods, RunError, require_choice
 from evaluator.models.base import Model
@@ -16,7 +17,7 @@ from evaluator.models.local import LocalModel
 from evaluator.models.masked import MaskedModel
 from evaluator.models.protocols import PROTOCOLS
 from evaluator.models.seq2seq import Seq2SeqModel
-from evaluator.settings import PROTOCOL
+from evaluator.settings import AUTO, PROTOCOL
 
 Named = str | Checkpoint  # a hub name, a folder or a served name, or else a model that is in memory
 
@@ -55,8 +56,9 @@ def name_of(model: Named) -> str:
 def open_anywhere(model: Named, launcher: Launcher, needs: Needs, wording: Wording) -> Model:
     """Open a model as `open_model` does, or as a chat endpoint where the work and the server call for that."""
     options, why = launcher.options, ""
-    chosen = options.engine == "auto" and options.url and not options.tokenizer
-    if not isinstance(model, str) or not needs.endpoint or not (chosen or options.engine == "endpoint"):
+    chats = [backend for backend in launcher.backends if backend.chat]
+    chosen = options.engine == AUTO
+    if not isinstance(model, str) or not needs.endpoint or not chats or (chosen and options.tokenizer):
         return open_model(model, launcher, needs, wording)
     if chosen and needs.endpoint == "otherwise":
         try:
@@ -67,7 +69,7 @@ def open_anywhere(model: Named, launcher: Launcher, needs: Needs, wording: Wordi
         raise InputError(
             "a chat endpoint takes no --self-debias and no --adapters: name a served adapter as one more of --models"
         )
-    return EndpointModel(model, options, wording.system, why)
+    return EndpointModel(model, chats[0], options, wording.system, why)
 
 
 def open_model(
@@ -94,12 +96,11 @@ def _checkpoint(model: Named, launcher: Launcher) -> Checkpoint:
         return resolve(model, options.trust_remote_code) if isinstance(model, str) else model
     if not isinstance(model, str):
         raise InputError("with --url the server runs the model: give its served name, and no loaded model")
-    if options.engine == "endpoint":
-        raise InputError(str(NoLikelihoods("--engine endpoint asks for replies alone")))
-    from evaluator.engines.server import served_models
-
+    scoring = [backend for backend in launcher.backends if backend.spec]
+    if not scoring:
+        raise InputError(str(NoLikelihoods(f"--engine {options.engine} asks for replies alone")))
     if not options.tokenizer and not Path(model).is_dir():
-        served_models(options.url)  # the hub need not hear of a name that only a chat endpoint knows
+        scoring[0].recognise(launcher)  # the hub need not hear of a name that only a chat endpoint knows
     try:
         return tokenizer_alone(model, options.tokenizer or model, options.trust_remote_code)
     except RunError as error:

@@ -12,7 +12,8 @@ from typing import Any
 
 import polars as pl
 
-from evaluator.engines.launcher import ANY_ENGINE, Launcher, Needs
+from evaluator.engines.backends import ANY_ENGINE, Needs
+from evaluator.engines.launcher import Launcher
 from evaluator.errors import CannotLoad, InputError, RunError, failing_as
 from evaluator.hashing import digest
 from evaluator.models.base import Model

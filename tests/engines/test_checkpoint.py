@@ -9,10 +9,10 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModel, AutoModelForCausalLM, BertConfig, T5Config
 
 import evaluator
+from evaluator.engines.backends import Needs, build_engine
 from evaluator.engines.base import Request
-from evaluator.engines.build import build_engine
 from evaluator.engines.checkpoint import resolve
-from evaluator.engines.launcher import Launcher, Needs
+from evaluator.engines.launcher import Launcher
 from tests import models
 
 

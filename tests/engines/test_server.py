@@ -3,6 +3,7 @@
 import json
 import signal
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import httpx
 import pytest
 
 from evaluator import RunError
-from evaluator.engines import server
 from evaluator.engines.base import Request
+from evaluator.engines.servers import http, routes
+from evaluator.engines.servers.scoring import ServerReplica
+from evaluator.settings import API_KEY
 from tests.test_faults import start, wait_for
 
 KEY = "key-that-must-stay-secret"
@@ -23,7 +26,9 @@ class Scripted(BaseHTTPRequestHandler):
 
     def do_POST(self):
         state = self.server
-        prompts = json.loads(self.rfile.read(int(self.headers["content-length"])))["prompt"]
+        prompts = json.loads(self.rfile.read(int(self.headers["content-length"]))).get("prompt")
+        if self.path != routes.COMPLETIONS:
+            return self.answer(404, {"detail": "Not Found"})
         fault = state.faults.pop(0) if state.faults else None
         if fault == "hang":
             state.released.wait(20)
@@ -53,7 +58,7 @@ class Scripted(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def served(tiny, monkeypatch):
-    monkeypatch.setenv(server.API_KEY, KEY)
+    monkeypatch.setenv(API_KEY, KEY)
     pauses = []
     monkeypatch.setattr("tenacity.nap.time.sleep", pauses.append)
     with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as state:
@@ -72,25 +77,30 @@ def sweep(cli, served, model=None, *more):
     return cli("sweep", "--models", model or served.model, "--url", served.url + "/v1/", *flags, *more)
 
 
+def score(served, requests):
+    with closing(ServerReplica(routes.Routes(served.url, served.model), None, concurrency=4)) as replica:
+        return replica.score(requests, [])
+
+
 def test_order_is_kept_and_concurrency_is_bounded(served):
     requests = [Request((0, 1, token), 2) for token in range(500)]
-    logprobs = server.ServerEngine(served.url, served.model).score(requests).logprobs
+    logprobs = score(served, requests)
     assert [values[0] for values in logprobs] == pytest.approx([-token / 100 for token in range(500)])
-    assert 1 < served.most <= server.CONCURRENCY
+    assert 1 < served.most <= 4
 
 
 def test_time_outs_and_passing_faults_are_tried_again(served, monkeypatch):
-    monkeypatch.setattr(server, "TIMEOUT", httpx.Timeout(1))
+    monkeypatch.setattr(http, "TIMEOUT", httpx.Timeout(1))
     served.faults = [503, "hang", 429]
-    assert server.ServerEngine(served.url, served.model).score([Request((0, 50), 1)]).logprobs[0] == [-0.5]
+    assert score(served, [Request((0, 50), 1)])[0] == [-0.5]
     assert (len(served.pauses), served.pauses[-1]) == (3, 20)
 
 
-@pytest.mark.parametrize(("status", "attempts"), [(400, 1), (500, server.ATTEMPTS)])
+@pytest.mark.parametrize(("status", "attempts"), [(400, 1), (500, routes.ATTEMPTS)])
 def test_lasting_faults_end_without_the_key_in_the_message(served, status, attempts):
     served.faults = [status] * 9
     with pytest.raises(RunError, match=str(status)) as raised:
-        server.ServerEngine(served.url, served.model).score([Request((0, 50), 1)])
+        score(served, [Request((0, 50), 1)])
     assert 9 - len(served.faults) == attempts
     assert KEY not in str(raised.value)
 
@@ -98,7 +108,7 @@ def test_lasting_faults_end_without_the_key_in_the_message(served, status, attem
 def test_sweep_says_that_the_cache_is_unused_and_stores_no_key(cli, served):
     outcome = sweep(cli, served)
     assert outcome.status == 0
-    assert "cannot reuse its prefix cache" in outcome.err
+    assert outcome.err.count("--enable-scale-out --enable-prompt-tokens-details") == 1
     assert KEY not in outcome.err + outcome.out + Path("run/manifest.json").read_text()
 
 
@@ -111,8 +121,8 @@ def test_other_weights_behind_the_same_address_are_scored_anew(cli, served):
 def test_wrong_key_and_wrong_model(cli, served, tiny, monkeypatch):
     served.model = "another"
     assert sweep(cli, served, tiny).refused("serves another")
-    monkeypatch.delenv(server.API_KEY)
-    assert server.API_KEY in sweep(cli, served, tiny).err
+    monkeypatch.delenv(API_KEY)
+    assert API_KEY in sweep(cli, served, tiny).err
 
 
 @pytest.mark.parametrize(

@@ -15,13 +15,14 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import evaluator
+from evaluator.engines.backends import Needs
 from evaluator.engines.banned import Banned
 from evaluator.engines.base import PLAIN, Request
 from evaluator.engines.checkpoint import resolve, resolve_adapter
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.generation import Generation
-from evaluator.engines.launcher import Launcher, Needs
+from evaluator.engines.launcher import Launcher
 from evaluator.engines.tasks import Adapted
 from evaluator.models.opening import open_model
 from evaluator.models.protocols import standard

@@ -10,7 +10,7 @@ from typing import Any
 
 import ray
 
-from evaluator.engines.build import build_engine
+from evaluator.engines.backends import build_engine
 from evaluator.engines.pools.placement import Node
 from evaluator.engines.spec import LAYERS, EngineSpec
 from evaluator.engines.tasks import Engine, Result, Tag, Task

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from evaluator.engines.background import in_background, result_of
 from evaluator.engines.base import Usage
-from evaluator.engines.endpoint.client import ChatClient
-from evaluator.engines.endpoint.replies import Messages, Reply, ReplyFile
+from evaluator.engines.servers.chat import ChatClient
+from evaluator.engines.servers.replies import Messages, Reply, ReplyFile
 from evaluator.settings import CONCURRENCY, REASONING_TOKENS, REPLY_TOKENS, EngineOptions
 
 log = logging.getLogger(__name__)
 
 
 class EndpointEngine:
-    def __init__(self, model: str, options: EngineOptions, file: Path) -> None:
-        self.client, self.options = ChatClient(str(options.url), model, options.max_requests), options
-        self.file = ReplyFile(file, self.client.url, model)
+    def __init__(self, client: ChatClient, options: EngineOptions, file: Path) -> None:
+        self.client, self.options = client, options
+        self.file = ReplyFile(file, client.urls, client.model)
         self.limit = options.reply_tokens or REPLY_TOKENS
         self.prompt_tokens: list[int] = []  # of each reply that the current call has paid for
 
@@ -47,7 +47,8 @@ class EndpointEngine:
 
         try:
             result_of(in_background(work, True))  # the first request goes alone, to learn the server's dialect
-            for future in [in_background(work, False) for _ in range(self.options.concurrency or CONCURRENCY)]:
+            workers = (self.options.concurrency or CONCURRENCY) * len(self.client.urls)
+            for future in [in_background(work, False) for _ in range(workers)]:
                 result_of(future)
         finally:
             waiting.clear()  # after Ctrl-C

@@ -7,6 +7,7 @@ that a release could change. Its fields may be added to, and never changed.
 import json
 import logging
 import threading
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
 from pathlib import Path
@@ -68,8 +69,9 @@ class Reply:
 class ReplyFile:
     """One model's replies in a file that may hold other models' too. Several threads may add to it."""
 
-    def __init__(self, path: Path, url: str, model: str) -> None:
-        self.path, self.owner, self.lock = path, {"url": url, "model": model}, threading.Lock()
+    def __init__(self, path: Path, urls: Sequence[str], model: str) -> None:
+        """The replies of all replicas are stored under the first address, and found under any."""
+        self.path, self.owner, self.lock = path, {"url": urls[0], "model": model}, threading.Lock()
         self.replies: dict[str, Reply] = {}
         self.torn, since, damaged = False, "", 0
         path.touch()
@@ -78,7 +80,7 @@ class ReplyFile:
                 self.torn = not line.endswith(b"\n")
                 try:
                     record = json.loads(line)
-                    if self.owner.items() <= record.items():
+                    if record.get("url") in urls and record.get("model") == model:
                         own = {field.name: record[field.name] for field in fields(Reply) if field.name in record}
                         self.replies[digest([record["messages"], record["sample"]])] = Reply(**own)
                         since = since or record["time"]

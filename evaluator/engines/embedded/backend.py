@@ -1,0 +1,55 @@
+"""The back end that runs any model on torch and transformers."""
+
+from dataclasses import replace
+from typing import Any
+
+from evaluator.engines.backends import Backend, Needs, local_spec
+from evaluator.engines.checkpoint import Checkpoint
+from evaluator.engines.choice import split_of
+from evaluator.engines.site import Site
+from evaluator.engines.spec import LAYERS, TENSORS, EngineSpec
+from evaluator.engines.tasks import Capability, Engine
+from evaluator.errors import InputError
+from evaluator.settings import AUTO, EMBEDDED, EngineOptions
+
+
+def _spec(checkpoint: Checkpoint, needs: Needs, site: Site) -> EngineSpec:
+    spec = local_spec(EMBEDDED, checkpoint, needs, site)
+    if not checkpoint.base.path:
+        return _in_memory(spec, site.options)
+    if spec.tp == 1:
+        return spec
+    adapted = bool(needs.adapters or checkpoint.adapter)
+    failed = (checkpoint.name, TENSORS) in site.failed
+    split = LAYERS if failed else split_of(checkpoint.load_config(), spec.family, spec.tp, adapted)
+    return replace(spec, split=split, own_process=split == TENSORS)
+
+
+def _in_memory(spec: EngineSpec, options: EngineOptions) -> EngineSpec:
+    if replace(options, engine=AUTO, dtype=None) != EngineOptions():
+        raise InputError(
+            "a model that is loaded already runs where it is, on the tree engine: only its dtype can be set"
+        )
+    checkpoint: Any = spec.checkpoint
+    dtype = options.dtype or str(checkpoint.model.dtype).removeprefix("torch.")
+    return replace(spec, device=checkpoint.model.device.type, dtype=dtype)
+
+
+def _build(spec: EngineSpec) -> Engine:
+    if spec.split == TENSORS:
+        from evaluator.engines.embedded.tensor_split import SplitEngine
+
+        return SplitEngine(spec)
+    from evaluator.engines.embedded.causal import TreeEngine
+    from evaluator.engines.embedded.classifier import ClassifierEngine
+    from evaluator.engines.embedded.layer_split import placed_model
+    from evaluator.engines.embedded.masked import MaskedEngine
+    from evaluator.engines.embedded.seq2seq import Seq2SeqEngine
+
+    if spec.family == "causal":
+        return TreeEngine(placed_model(spec), adapters=spec.adapters)
+    engines = {"masked": MaskedEngine, "seq2seq": Seq2SeqEngine, "classifier": ClassifierEngine}
+    return engines[spec.family](placed_model(spec))
+
+
+BACKEND = Backend(EMBEDDED, frozenset(Capability) - {Capability.REPLIES}, spec=_spec, build=_build)

@@ -1,1 +1,0 @@
-"""Any OpenAI-compatible chat endpoint: messages in, replies out."""

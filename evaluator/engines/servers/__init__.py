@@ -1,0 +1,1 @@
+"""All that is reached over HTTP: servers that score token ids, and chat endpoints."""
