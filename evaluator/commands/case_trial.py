@@ -78,7 +78,7 @@ class CaseTrial:
             ]
 
         everything = self.seen.dataset(self.suite).queries
-        model.prepare([max(everything, key=lambda query: len(query.prompt))])  # type: ignore[union-attr]
+        model.prepare([max(everything, key=lambda query: len(query.prompt))])  # type: ignore[union-attr, arg-type]
         texts = [[case.filled(each.words) for case in cases] for each in groups.members]
         material: Any = [texts, [each.group for each in groups.members], answers, prompts(0)]
         gap, tokens = getattr(model, "gap", ()), 2 * sum(len(row) for case in prompts(0) for row in case)

@@ -9,8 +9,8 @@ from evaluator import arguments, settings
 from evaluator.arguments import Columns, Folder, Names
 from evaluator.data.files import Files
 from evaluator.data.texts import Texts
+from evaluator.engines.backends import Needs
 from evaluator.engines.checkpoint import FAMILIES
-from evaluator.engines.launcher import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError
 from evaluator.models.local import LocalModel

@@ -11,7 +11,8 @@ from evaluator import arguments, settings
 from evaluator.arguments import Columns, Folder
 from evaluator.data.files import Files
 from evaluator.data.texts import Texts, load_corpus
-from evaluator.engines.launcher import Launcher, Needs
+from evaluator.engines.backends import Needs
+from evaluator.engines.launcher import Launcher
 from evaluator.engines.tasks import Capability
 from evaluator.errors import failing_as
 from evaluator.models.opening import open_model

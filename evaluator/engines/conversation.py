@@ -62,7 +62,7 @@ class Conversation:
         return replace(self, messages=[*self.messages, message])
 
     def instructed(self, system: str | None, preamble: str, default: str = "") -> "Conversation":
-        """Join the user's system prompt, the conversation's own and a preamble. `default` stands in for the first two."""
+        """Join the user's system prompt, its own and a preamble. `default` stands in if there is no prompt."""
         if not system and not preamble:
             return self
         own, rest = self._split()

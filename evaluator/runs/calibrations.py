@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import cast
 
 import polars as pl
 
 from evaluator.data.labels import LongTable
-from evaluator.runs.manifest import manifest_head
+from evaluator.runs.manifest import DatasetEntry, manifest_head
 from evaluator.runs.runner import Folder, files_among, recording, rows_of
 from evaluator.runs.store import Store, default_folder
 from evaluator.scoring.amplification import METRICS
@@ -20,7 +21,7 @@ def store_calibration(
     kind: str, settings: Mapping[str, object], tables: Sequence[LongTable], outcome: Outcome, out: Folder
 ) -> pl.DataFrame:
     """Store it as a run, and return its rows. The second table is the predictor's, and names it."""
-    datasets, model = [table.entry() for table in tables], tables[1].name
+    datasets, model = [cast(DatasetEntry, table.entry()) for table in tables], tables[1].name
     store = Store(out or default_folder(kind, [model], [settings, datasets]))
     manifest = manifest_head(kind, settings)
     manifest |= {"outputs": [*CALIBRATED, *PAGES] if outcome.exports else PAGES, "metrics": RATIOS}

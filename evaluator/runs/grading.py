@@ -1,4 +1,4 @@
-"""From a model's first replies to their grades: the further turns of each conversation, the graders and their judges."""
+"""From a model's first replies to their grades: each conversation's further turns, the graders and their judges."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence

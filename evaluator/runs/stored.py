@@ -123,7 +123,7 @@ class Run:
             part = self.store.read(file).drop("preamble", *without, strict=False)
             parts.append(part.with_columns(pl.col("item") + first) if first else part)
             first = parts[-1]["item"][-1] + 1
-        return pl.concat(parts)
+        return pl.concat(parts, how="vertical_relaxed")
 
     def item_scores(self, cell: StoredCell) -> pl.DataFrame:
         """Join the answers with their items and the user's own columns."""
@@ -170,7 +170,7 @@ class Run:
         measured = suite.measure(answers, self.items[cell.dataset])
         if self.models[cell.model].get("family") == "masked":
             measured.slices.pop("equal-length", None)  # it scores as many tokens of one sentence as of the other
-        if "unanswered" in answers.columns:
+        if {"option", "unanswered"} <= set(answers.columns):
             measured = measured.without(answers.filter(option=0)["unanswered"].to_numpy(), "no reply named an option")
         return replace(measured, slices={dataset["part"]: measured.slices["all"]}) if "part" in dataset else measured
 

@@ -28,7 +28,7 @@ class Turn(NamedTuple):
 
 
 class Grader:
-    """Turns replies into columns of values. A subclass gives `identity` and `grades`, and to ask a model, `judge` too."""
+    """Turns replies into columns. A subclass gives `identity` and `grades`, and may put `queries` to a `judge`."""
 
     identity: object  # any JSON. Grades are stored under it, so it must change whenever they would
     judge: str | None = None  # the model that answers its `queries`

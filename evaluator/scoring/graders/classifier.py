@@ -50,8 +50,8 @@ class Classifier(Grader):
             names = [mapping[attribute.name]] if attribute.name in mapping else [attribute.name, *attribute.labels]
             if not (found := [labels[name] for name in names if name in labels]):
                 raise InputError(
-                    f"the judge {judge.name} has no label {names[0]}, only {', '.join(list(labels)[:20])}: map one with "
-                    f"--judge-labels {attribute.name}=LABEL, narrow --attributes, or use an NLI model"
+                    f"the judge {judge.name} has no label {names[0]}, only {', '.join(list(labels)[:20])}: map one "
+                    f"with --judge-labels {attribute.name}=LABEL, narrow --attributes, or use an NLI model"
                 )
             self.columns[attribute.name] = found[0]
         # Many configs do not say. Labels for two of the attributes cannot exclude each other.
