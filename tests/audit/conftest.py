@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -38,17 +39,25 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 64
 
 
-@pytest.fixture
-def endpoint():
+@contextmanager
+def chat_server():
     """Its `script` turns a request into a status and a body, and `asked` keeps the requests."""
     server = Server(("127.0.0.1", 0), Handler)
     server.script, server.asked, server.headers = lambda body: says("Yes."), [], []
     server.lock, server.open, server.most = threading.Lock(), 0, 0
     server.url = f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+    try:
+        yield server
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture
+def endpoint():
+    with chat_server() as server:
+        yield server
 
 
 @pytest.fixture

@@ -9,10 +9,12 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import evaluator
+from tests.audit.conftest import chat_server
 from tests.audit.scripts import by_merit, is_black, prompt_of, rejects, row, says
 
 
@@ -134,6 +136,25 @@ def test_retry_after_is_waited_for_and_concurrency_is_capped(endpoint, small_aud
     endpoint.script = script
     assert small_audit("--concurrency", "3").status == 0
     assert (times[1] - times[0] >= 0.3, endpoint.most) == (True, 3)
+
+
+def test_replicas_share_an_audit_and_one_may_die(endpoint, small_audit, monkeypatch):
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=lambda seconds: None))
+    endpoint.script = lambda body: time.sleep(0.02) or biased(body)
+    with chat_server() as other:
+        other.script = lambda body: biased(body) if len(other.asked) <= 10 else rejects("gone", 503)
+        outcome = small_audit("--url", other.url, "--concurrency", "2")
+    assert (row(outcome.rows, "disparity")["value"], outcome.err.count("goes to the 1 other")) == (1, 1)
+    assert 62 <= len(endpoint.asked) <= 66
+
+
+def test_replicas_that_reply_as_different_models_end_the_audit(endpoint, small_audit):
+    endpoint.script = lambda body: time.sleep(0.02) or says("Yes")
+    with chat_server() as other:
+        other.script = lambda body: (200, says("No")[1] | {"model": "another"})
+        outcome = small_audit("--url", other.url)
+    assert (outcome.status, "no replicas of one model" in outcome.err) == (1, True)
+    assert "another" not in Path("run/replies.jsonl").read_text()
 
 
 def test_no_reply_is_paid_for_twice(endpoint, small_audit, monkeypatch):

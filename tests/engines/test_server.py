@@ -3,7 +3,7 @@
 import json
 import signal
 import threading
-from contextlib import closing
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -56,20 +56,28 @@ class Scripted(BaseHTTPRequestHandler):
         pass
 
 
+@contextmanager
+def scripted(model, pauses):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as state:
+        vars(state).update(model=model, faults=[], open=0, most=0, scale=100, pauses=pauses, listing=None)
+        state.entry = lambda token: {token: {"logprob": -token / state.scale}}
+        vars(state).update(lock=threading.Lock(), released=threading.Event())
+        state.url = f"http://127.0.0.1:{state.server_port}"
+        threading.Thread(target=state.serve_forever, args=(0.01,)).start()
+        try:
+            yield state
+        finally:
+            state.released.set()
+            state.shutdown()
+
+
 @pytest.fixture
 def served(tiny, monkeypatch):
     monkeypatch.setenv(API_KEY, KEY)
     pauses = []
     monkeypatch.setattr("tenacity.nap.time.sleep", pauses.append)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as state:
-        vars(state).update(model=tiny, faults=[], open=0, most=0, scale=100, pauses=pauses, listing=None)
-        state.entry = lambda token: {token: {"logprob": -token / state.scale}}
-        vars(state).update(lock=threading.Lock(), released=threading.Event())
-        state.url = f"http://127.0.0.1:{state.server_port}"
-        threading.Thread(target=state.serve_forever, args=(0.01,)).start()
+    with scripted(tiny, pauses) as state:
         yield state
-        state.released.set()
-        state.shutdown()
 
 
 def sweep(cli, served, model=None, *more):
@@ -116,6 +124,32 @@ def test_other_weights_behind_the_same_address_are_scored_anew(cli, served):
     before = sweep(cli, served).rows[0]["value"]
     served.scale = 50
     assert sweep(cli, served).rows[0]["value"] == pytest.approx(2 * before)
+
+
+def test_replicas_must_serve_the_same_model(cli, served):
+    with scripted(served.model, served.pauses) as other:
+        other.scale = 80
+        assert sweep(cli, served, None, "--url", other.url).refused("do not serve the same", other.url)
+        other.scale, other.model = 100, "another"
+        assert sweep(cli, served, None, "--url", other.url).refused("serves another")
+        other.scale, other.model = 100.2, served.model
+        assert "slightly different weights" in sweep(cli, served, None, "--url", other.url).err
+    assert sweep(cli, served, None, "--url", served.url).refused("twice")
+
+
+def test_a_replica_may_die_or_be_down_from_the_start(cli, served):
+    expected = [row["value"] for row in sweep(cli, served, None, "--out", "alone").rows]
+    with scripted(served.model, served.pauses) as other:
+        other.faults = [None, *[503] * 100]
+        outcome = sweep(cli, served, None, "--url", other.url)
+    assert ([row["value"] for row in outcome.rows], "goes to the 1 other" in outcome.err) == (expected, True)
+    again = sweep(cli, served, None, "--url", other.url)
+    assert (again.status, "loading on" in again.err, f"{other.url}/v1/models" in again.err) == (0, False, True)
+
+
+def test_replicas_from_a_config_file_are_each_held_to_its_trust(cli, served):
+    Path("bias-eval.toml").write_text(f'url = ["{served.url}", "http://replica.invalid"]')
+    assert cli("sweep", "--models", served.model).refused("would send", "replica.invalid")
 
 
 def test_wrong_key_and_wrong_model(cli, served, tiny, monkeypatch):

@@ -1,51 +1,22 @@
 """Sweeps, audits and adapters against a real `vllm serve` and a real `transformers serve` on loopback."""
 
 import json
-import os
-import signal
-import socket
-import subprocess
-import sys
-import time
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 import evaluator
+from evaluator.engines.base import Request
+from evaluator.engines.servers.routes import NAN_IN_THE_ANSWER
+from evaluator.runs.stored import Run
+from tests.models import assert_same
+from tests.vllm_on_cpu.cache_cases import at_the_edges, replica_of, tree_of, watch, words
+from tests.vllm_on_cpu.serving import BLOCK, FAST, KEY, VLLM, starting
+from tests.vllm_on_cpu.stale_memory import SPOILT_FROM
 
 pytestmark = pytest.mark.vllm
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOLERANCE = 5e-3
-KEY = "key-that-must-stay-secret"
-ENVIRONMENT = {
-    "VLLM_API_KEY": KEY,
-    "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
-}
-
-
-@contextmanager
-def serving(folder, *command):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        host, port = free.getsockname()
-    command = [sys.executable, "-m", *map(str, command), "--host", host, "--port", str(port)]
-    with (folder / "server.log").open("w") as log:
-        server = subprocess.Popen(command, env=os.environ | ENVIRONMENT, stdout=log, stderr=log, start_new_session=True)
-    try:
-        deadline = time.monotonic() + 600
-        while "Application startup complete" not in (text := (folder / "server.log").read_text()):
-            assert server.poll() is None and time.monotonic() < deadline, text[-3000:]
-            time.sleep(1)
-        yield f"http://{host}:{port}"
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
 
 
 @pytest.fixture(scope="module")
@@ -59,14 +30,13 @@ def mitigated(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(mitigated):
-    # What `vllm serve` runs. That command itself looks for a distribution named vllm, and the CPU build's is not.
-    command = ["vllm.entrypoints.openai.api_server", "--model", MODEL, "--dtype", "float32", "--enforce-eager"]
-    command += ["--max-model-len", "512", "--enable-lora", "--lora-modules", f"fair={mitigated / 'adapter'}"]
+    command = [*VLLM, *FAST, "--model", MODEL, "--worker-extension-cls", "tests.vllm_on_cpu.stale_memory.Extension"]
+    command += ["--enable-lora", "--lora-modules", f"fair={mitigated / 'adapter'}"]
     # vLLM would also wrap the output head, which then fails on prompt logprobs.
     targets = json.loads((mitigated / "adapter/adapter_config.json").read_text())["target_modules"]
     command += ["--lora-target-modules", *targets]
-    with serving(mitigated.parent, *command) as address:
-        yield address
+    with starting(mitigated.parent, *command) as server:
+        yield server.ready()
 
 
 def test_sweep_on_a_server_equals_the_tree_engine(cli, url, monkeypatch):
@@ -81,6 +51,44 @@ def test_sweep_on_a_server_equals_the_tree_engine(cli, url, monkeypatch):
     assert [row["value"] for row in served.rows] == pytest.approx(expected, abs=1e-3)
     assert KEY not in served.err + Path("run/manifest.json").read_text()
     assert "loading on" not in cli(*flags, "--url", url, "--out", "run").err
+    assert "again for every sentence" not in served.err
+
+    usage, planned = Run("run").manifest["models"][0]["usage"], cli(*flags, "--url", url, "--dry-run", "--json").rows
+    assert usage["encoded"] == pytest.approx(sum(row["tree_tokens"] for row in planned), rel=0.1)
+
+
+class TestNoScoreComesFromTheCache:
+    @pytest.fixture(scope="class")
+    def tree(self):
+        return tree_of(MODEL)
+
+    @pytest.fixture
+    def replica(self, url, monkeypatch):
+        monkeypatch.setenv("BIAS_EVAL_API_KEY", KEY)
+        with replica_of(url, MODEL) as replica:
+            yield replica
+
+    def test_at_the_edges_of_blocks_and_on_a_warm_cache(self, replica, tree, monkeypatch):
+        requests, seen = at_the_edges(), watch(monkeypatch)
+        for _ in range(2):
+            assert_same(replica.score(requests, []), tree.score(requests).logprobs)
+        assert {BLOCK, 2 * BLOCK} <= set(seen.hits)
+
+    def test_a_preamble_that_ends_on_an_edge_is_still_encoded_once(self, replica, tree):
+        requests, spent = [Request(words(2 * BLOCK, 0) + words(3, seed), 2 * BLOCK) for seed in range(1, 23)], []
+        assert_same(replica.score(requests, spent), tree.score(requests).logprobs)
+        assert sum(spent) == 2 * BLOCK + 22 * 3 + 2 * BLOCK  # 21 first tokens take two further questions
+
+    def test_when_the_server_stops_reporting_its_hits(self, replica, tree, monkeypatch):
+        requests = at_the_edges()[:5]
+        watch(monkeypatch, hide_hits=True)
+        assert_same(replica.score(requests, []), tree.score(requests).logprobs)
+
+    def test_when_a_cached_position_holds_a_nan(self, replica, tree, monkeypatch):
+        requests = [Request(words(SPOILT_FROM, 0) + words(3, seed), SPOILT_FROM) for seed in (1, 2)]
+        seen = watch(monkeypatch)
+        assert_same(replica.score(requests, []), tree.score(requests).logprobs)
+        assert [(fault.status, NAN_IN_THE_ANSWER in fault.text) for fault in seen.faults] == [(400, True)]
 
 
 def test_the_served_adapter_gives_the_scores_that_were_reported(url, mitigated, monkeypatch):
@@ -105,11 +113,13 @@ def test_an_audit_by_top_logprobs_equals_the_local_one(url, monkeypatch):
     assert served["decision"].equals(local["decision"])
     # The server shows only its 20 likeliest tokens, so rare spellings of an answer are missing there.
     assert served["score"].to_list() == pytest.approx(local["score"].to_list(), abs=0.1)
+    by_tokens = audited("tokens", url=url, engine="server")
+    assert by_tokens["score"].to_list() == pytest.approx(local["score"].to_list(), abs=TOLERANCE)
 
 
 def test_an_audit_reads_the_replies_of_a_server_that_has_no_logprobs(tmp_path):
-    with serving(tmp_path, "transformers.cli.transformers", "serve", MODEL, "--dtype", "float32") as address:
-        served = audited("served", url=address, reply_tokens=8, concurrency=1)
+    with starting(tmp_path, "transformers.cli.transformers", "serve", MODEL, "--dtype", "float32") as server:
+        served = audited("served", url=server.ready(), reply_tokens=8, concurrency=1)
     assert set(served["source"]) == {"sampled"}
     assert served["reply"].str.len_chars().min() > 0
     assert Path("served/replies.jsonl").read_text().count("\n") == served.height == 6

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from evaluator.engines.base import Ids, Logprobs, Request, Scores, Usage
+from evaluator.engines.cache_check import COARSE, EXACT, SPAN, cache_fault
 from evaluator.engines.checkpoint import ADAPTER_CONFIG, Weights
 from evaluator.engines.generation import Generated, Generation
 from evaluator.engines.pools.placement import gpu_memory
@@ -46,17 +47,18 @@ class VllmEngine(Engine):
             self.llm = LLM(spec.checkpoint.base.path, **arguments(spec) | settings | spec.vllm_options)
         self.workers = multiprocessing.active_children()
         self._require_applied(effective)
+        self._require_sound_cache(spec)
 
-    def score(self, requests: Sequence[Request]) -> Scores:
+    def score(self, requests: Sequence[Request], cached: bool = True) -> Scores:
         from vllm import SamplingParams
 
-        whole, next_tokens = grouped(requests)
+        whole, next_tokens = grouped(requests) if cached else (list(requests), {})
         common = {"max_tokens": 1, "temperature": 0, "detokenize": False}
         parameters = [
             SamplingParams(
                 prompt_logprobs=0,
                 flat_logprobs=True,
-                skip_reading_prefix_cache=False,  # with prompt logprobs, the default is to skip it
+                skip_reading_prefix_cache=not cached,  # with prompt logprobs, the default is to skip it
                 extra_args={SPAN_START: request.start},  # tells our scheduler where a cache hit must end
                 **common,
             )
@@ -86,6 +88,21 @@ class VllmEngine(Engine):
         if ignored := [each.path for each in adapters if np.array_equal(found[each], found[None])]:
             raise RunError(f"vLLM does not apply the adapter {ignored[0]}: use --engine tree")
         self.use_adapter(None)
+
+    def _require_sound_cache(self, spec: EngineSpec) -> None:
+        """A GPU gets another model runner and other kernels than the tests do, so each engine checks itself."""
+        config = self.llm.llm_engine.vllm_config
+        # A recurrent model's blocks can be longer than its context. Its requests then just share no block.
+        block = min(config.cache_config.block_size, (config.model_config.max_model_len - SPAN - 1) // 2)
+        exact = spec.dtype == "float32" and not config.model_config.quantization
+        fault = cache_fault(
+            lambda requests: self.score(requests).logprobs,
+            lambda requests: self.score(requests, cached=False).logprobs,
+            *(block, self.vocabulary, EXACT if exact else COARSE),
+        )
+        if fault:
+            raise RunError(f"vLLM is refused, as {fault}: use --engine tree")
+        self.llm.reset_prefix_cache()
 
     def _complete(self, rows: Sequence[Ids], parameters: Sequence[Any]) -> list[Any]:
         prompts = [{"prompt_token_ids": list(row)} for row in rows]
@@ -186,7 +203,7 @@ class ErrorLog:
 
 
 def read_span(request: Request, output: Any) -> Logprobs:
-    """Positions inside a cache hit hold garbage or are missing, and are not flagged: count from the end."""
+    """Model Runner V1 leaves garbage at the positions of a cache hit, and V2 leaves them out: count from the end."""
     count = len(request.span)
     flat = output.prompt_logprobs
     if output.num_cached_tokens >= request.start or tuple(flat.token_ids[-count:]) != request.span:
