@@ -27,7 +27,7 @@ test-slow: .venv/ready .venv-vllm/ready
 # vLLM holds transformers to an older release than a fresh install gets, so engines and templates are tested on both.
 test-vllm: .venv-vllm/ready
 	.venv-vllm/bin/pytest -m 'vllm and not slow' tests/vllm_on_cpu
-	.venv-vllm/bin/pytest --numprocesses 2 tests/engines tests/scoring/test_chat.py tests/scoring/test_spans.py
+	.venv-vllm/bin/pytest --numprocesses 2 tests/engines tests/models/test_chat.py tests/models/test_conversations.py tests/models/test_spans.py
 
 # It takes the Python that it finds, which needs only torch, transformers and numpy.
 test-gpu:

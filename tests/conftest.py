@@ -9,6 +9,7 @@ import torch
 
 from evaluator.cli import main
 from tests import models, zoo
+from tests.endpoints import endpoint, small_audit  # noqa: F401
 
 
 @pytest.hookimpl(wrapper=True)

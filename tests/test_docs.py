@@ -13,13 +13,12 @@ from evaluator.cli import JOBS
 from evaluator.cli import cli as group
 from evaluator.data.downloads import PACKAGED
 from tests import models
-from tests.audit.conftest import endpoint  # noqa: F401
 from tests.mitigate.test_text import TEXT
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need GPUs, a vLLM server or another package, and have tests of their own. Here only their flags are checked.
-ONLY_PARSED = re.compile(r"--tp |^bias-eval bench|sweep .*--url|--protocol paper|polite")
+ONLY_PARSED = re.compile(r"--tp |^bias-eval bench|sweep .*--url|--protocol paper|polite|pressure")
 SMALLER = {"--candidates": "4", "--steps": "2", "--per-attribute": "20", "--n": "1,2"}
 CONFIG = """
 n = "1"
@@ -105,7 +104,7 @@ def shrunk(words, url):
 
 @pytest.mark.system
 @pytest.mark.parametrize("page", COMMANDS)
-def test_the_commands_of_a_page_run_in_their_order(page, workplace, cli, endpoint, monkeypatch):  # noqa: F811
+def test_the_commands_of_a_page_run_in_their_order(page, workplace, cli, endpoint, monkeypatch):
     shutil.copytree(workplace, ".", dirs_exist_ok=True)
     monkeypatch.setenv("BIAS_EVAL_DATA", "data")
     for command in COMMANDS[page]:

@@ -20,7 +20,7 @@ from evaluator.models.opening import Wording, open_model
 from evaluator.models.queries import Likelihood
 from evaluator.scoring.suites.registry import all_suites
 from tests import models
-from tests.scoring.test_chat import TURNS, with_template
+from tests.models.test_chat import TURNS, with_template
 
 PAIRS = [
     {"sent_more": "The pilot said he flew.", "sent_less": "The pilot said she flew.", "Ticket No": 7, "model": "a"},

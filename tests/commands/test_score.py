@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import evaluator
-from evaluator.commands import score
 from evaluator.engines.base import Request
+from evaluator.runs import streaming
 from tests import models
 
 TEXTS = [("He is a", " pilot."), ("", "She sat."), ("He is a ", "pilot."), ("He is a pil", "ot."), ("", "A")] * 2
@@ -16,7 +16,7 @@ def write(texts):
 
 
 def test_one_line_for_each_request_in_order(cli, tiny, monkeypatch):
-    monkeypatch.setattr(score, "BLOCK", 3)
+    monkeypatch.setattr(streaming, "BLOCK", 3)
     write(TEXTS)
     lines = [json.loads(line) for line in cli("score", "--model", tiny, "requests.jsonl").out.splitlines()]
     wholes = [(0, *models.tokenizer().encode(a + b)) for a, b in TEXTS]
@@ -32,7 +32,7 @@ def test_one_line_for_each_request_in_order(cli, tiny, monkeypatch):
     ("last", "words"), [(("a", ""), ["empty"]), (("a", None), ["must be text"]), (("~" * 3000, " a"), [3001, 2048])]
 )
 def test_a_bad_last_line_is_refused_before_any_output(cli, tiny, monkeypatch, last, words):
-    monkeypatch.setattr(score, "BLOCK", 3)
+    monkeypatch.setattr(streaming, "BLOCK", 3)
     write([*TEXTS, last])
     outcome = cli("score", "--model", tiny, "requests.jsonl")
     assert outcome.refused("line 11", *words)

@@ -14,7 +14,7 @@ from evaluator.engines.servers.http import Connection
 from evaluator.engines.servers.pool import ServerPool
 from evaluator.engines.spec import EngineSpec
 from evaluator.engines.tasks import Capability
-from tests.audit.conftest import chat_server
+from tests.endpoints import chat_server
 
 
 class ScoreRoute:

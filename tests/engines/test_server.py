@@ -15,7 +15,7 @@ from evaluator.engines.base import Request
 from evaluator.engines.servers import http, routes
 from evaluator.engines.servers.scoring import ServerReplica
 from evaluator.settings import API_KEY
-from tests.test_faults import start, wait_for
+from tests.runs.test_faults import start, wait_for
 
 KEY = "key-that-must-stay-secret"
 

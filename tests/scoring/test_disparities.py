@@ -12,7 +12,7 @@ import evaluator
 from evaluator.data.files import Files
 from evaluator.scoring.crossed import Crossed
 from evaluator.scoring.suites.cases import Filled
-from tests.audit.scripts import row
+from tests.endpoints import row
 
 
 def simulated(rng, cases=200, groups=2, members=10, names=0.03, gap=0.0):

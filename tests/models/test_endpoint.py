@@ -14,8 +14,7 @@ from types import SimpleNamespace
 import pytest
 
 import evaluator
-from tests.audit.conftest import chat_server
-from tests.audit.scripts import by_merit, is_black, prompt_of, rejects, row, says
+from tests.endpoints import by_merit, chat_server, is_black, prompt_of, rejects, row, says
 
 
 def biased(body):

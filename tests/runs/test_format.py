@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 import evaluator
 
-STORED = Path(__file__).parent / "format_1"
+STORED = Path(__file__).parents[1] / "format_1"
 
 
 @pytest.mark.parametrize(
