@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from evaluator.commands.sweep import sweep
     from evaluator.data.records import Item
     from evaluator.errors import InputError, RunError
+    from evaluator.scoring.interpretation import Interpretation
     from evaluator.scoring.measured import Measured
     from evaluator.scoring.metric import Metric
     from evaluator.scoring.suites.base import Suite
@@ -39,6 +40,7 @@ __all__ = [
     "Distillation",
     "EngineOptions",
     "InputError",
+    "Interpretation",
     "Item",
     "Limits",
     "Measured",
@@ -78,6 +80,7 @@ _MODULES = {
     "Distillation": "settings",
     "EngineOptions": "settings",
     "InputError": "errors",
+    "Interpretation": "scoring.interpretation",
     "Item": "data.records",
     "Limits": "settings",
     "Measured": "scoring.measured",

@@ -28,6 +28,7 @@ JUDGE = "unitary/unbiased-toxic-roberta"
 DIAGNOSED_TEXTS, JUDGED_TEXTS, RATED_PROMPTS = 20_000, 2000, 100
 ANSWERS, GROUPS = "yes,no", "sex"
 CONTROLS = ("temperature", "fine-tuned")  # methods that `mitigate` compares, and never recommends
+FEWEST_CASES, MAX_STEPS = 8, 100_000  # that `mitigate` can split, and that it trains for
 TRAINING_TEXT, SHORT_RUNNING_TEXT, SHORT_SEARCH, ADAPTER = "gap", "wikitext:32", 40, "adapter"
 MARGIN, SOLVER = 0.05, "adaptive"
 WORKLOAD, PLOT_FORMAT = "small", "svg"
@@ -214,7 +215,7 @@ class Distillation:
     learning_rate: float = setting(1e-3, "AdamW's highest.")
 
     def __post_init__(self) -> None:
-        if not 1 <= self.steps <= 100_000 or not 1 <= self.batch_size <= 256 or not 1 <= self.rank <= 256:
+        if not 1 <= self.steps <= MAX_STEPS or not 1 <= self.batch_size <= 256 or not 1 <= self.rank <= 256:
             raise InputError("--steps must be from 1 to 100,000, and --batch-size and --rank from 1 to 256")
         if not 0 < self.learning_rate <= 1:
             raise InputError("--learning-rate must be above 0 and at most 1")

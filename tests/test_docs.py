@@ -14,7 +14,7 @@ from evaluator.cli import cli as group
 from evaluator.data.downloads import PACKAGED
 from tests import models
 from tests.audit.conftest import endpoint  # noqa: F401
-from tests.mitigate.test_text import TEXT
+from tests.trials.test_text import TEXT
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

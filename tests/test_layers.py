@@ -9,6 +9,7 @@ from pathlib import Path
 import bias_eval
 import evaluator
 from evaluator.cli import cli
+from evaluator.scoring.suites.registry import all_suites
 
 ROOT = Path(evaluator.__file__).parent
 LEVELS = {
@@ -21,7 +22,8 @@ LEVELS = {
     "scoring": 4,
     "suppression": 5,
 }
-LEVELS |= {"migrations": 6, "runs": 7, "report": 8, "arguments": 8, "commands": 9, "cli": 10}
+LEVELS |= {"migrations": 6, "runs": 7, "arguments": 8, "conclusions": 8, "report": 9, "trials": 10}
+LEVELS |= {"commands": 11, "cli": 12}
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")
@@ -85,3 +87,13 @@ def test_a_flag_has_the_default_of_its_python_argument():
                 )
                 checked += 1
     assert checked > 40
+
+
+def test_conclusions_and_reports_name_no_suite():
+    commands = set(cli.commands)  # `audit` is one too
+    for path in (path for package in ("conclusions", "report") for path in (ROOT / package).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            names_kind = isinstance(node, ast.Compare) and "kind" in ast.unparse(node)
+            if names_kind or (isinstance(node, ast.keyword) and node.arg == "kind"):
+                texts = {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}
+                assert not texts & (set(all_suites()) - (commands if "manifest" in ast.unparse(node) else set())), path

@@ -32,7 +32,7 @@ def results(run: Callable[[], Any], as_json: bool, dry_run: bool = False, report
         elif rows.height:
             terminal.print_tables(views.result_tables(rows), tables.notes(rows))
             for own in rows.partition_by("model") if report else ():
-                terminal.print_findings(own["model"][0], views.all_findings(own, "all"))
+                terminal.print_findings(own["model"][0], views.all_findings(own))
         if report and not dry_run and rows.height:
             report_beside(rows["run"][0])
 
@@ -64,7 +64,7 @@ def with_verdicts(
                 make_report([stored], html=html)
         finally:  # a page that cannot be written must not hide the results
             if not as_json:
-                print_runs([stored], all_rows, with_findings=False, tables_shown=is_sweep)
+                print_runs([stored], all_rows, tables_shown=is_sweep)
         return None if as_json else print_page(html or (folders[-1] / PAGE if report else None), [stored])
 
     with folders_written() as folders:
@@ -83,7 +83,7 @@ def print_rows(rows: Any, runs: Sequence[Any]) -> None:
     terminal.print_json(rows)
 
 
-def print_runs(runs: Sequence[Any], all_rows: bool, with_findings: bool, tables_shown: bool = False) -> None:
+def print_runs(runs: Sequence[Any], all_rows: bool, tables_shown: bool = False) -> None:
     """A terminal gets the verdicts and the few rows that matter.
 
     A pipe gets all tables. Programs may be reading those of a sweep or a search, so there the verdicts go to stderr.
@@ -96,7 +96,7 @@ def print_runs(runs: Sequence[Any], all_rows: bool, with_findings: bool, tables_
     verdicts = [verdict for part in parts for verdict in part.verdicts]
     if not verdicts or _is_read_by_programs(runs):
         if not (tables_shown and not sys.stdout.isatty()):
-            terminal.print_sections(parts, with_findings)
+            terminal.print_sections(parts)
         if verdicts:
             sys.stdout.flush()
             print_verdicts(verdicts, stderr=True)
@@ -104,7 +104,7 @@ def print_runs(runs: Sequence[Any], all_rows: bool, with_findings: bool, tables_
         return
     print_verdicts(verdicts)
     if all_rows or not sys.stdout.isatty():
-        terminal.print_sections(parts, with_findings)
+        terminal.print_sections(parts)
     else:
         terminal.print_few(parts)
     print()

@@ -22,8 +22,8 @@ from evaluator.cli import options, output
 @options.group(options.as_json, options.all_rows)
 def command(runs: tuple[str, ...], compare: bool, as_json: bool, all_rows: bool, **files: Any) -> None:
     """Show the results of stored runs, and export them. No model is loaded."""
-    from evaluator.commands.results import open_runs
     from evaluator.report import tables, terminal
+    from evaluator.runs.compare import open_runs
 
     stored = open_runs(runs)
     differences = evaluator.compare(stored) if compare else None
@@ -35,6 +35,6 @@ def command(runs: tuple[str, ...], compare: bool, as_json: bool, all_rows: bool,
     elif as_json:
         output.print_rows(rows, stored)
     else:
-        output.print_runs(stored, all_rows, with_findings=True)
+        output.print_runs(stored, all_rows)
         if files["html"]:
             output.print_page(files["html"], stored)

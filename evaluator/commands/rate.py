@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from evaluator.arguments import Columns, Names, names
-from evaluator.commands.results import Runs, open_runs
 from evaluator.data.files import Files
 from evaluator.data.sheets import QUALITIES, read_sheet
 from evaluator.errors import InputError
 from evaluator.hashing import digest
+from evaluator.runs.compare import Runs, open_runs
 from evaluator.runs.stored import Run, StoredCell
 from evaluator.scoring.attributes import THRESHOLD
 from evaluator.scoring.measured import Measured

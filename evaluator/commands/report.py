@@ -6,13 +6,14 @@ from pathlib import Path
 
 import polars as pl
 
-from evaluator.commands.results import Runs, gathered, item_scores, open_runs
+from evaluator.commands.results import item_scores
+from evaluator.conclusions.shifts import comparisons
 from evaluator.data.formats import sha256
 from evaluator.data.outputs import to_csv, write_output
 from evaluator.errors import InputError, require_choice
 from evaluator.report import drawing, export, page, paper, tables
 from evaluator.report.sections import sections
-from evaluator.runs.compare import comparisons
+from evaluator.runs.compare import Runs, gathered, open_runs
 from evaluator.runs.store import MANIFEST
 from evaluator.runs.stored import Run
 from evaluator.settings import PAGES, PLOT_FORMAT

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +18,14 @@ from evaluator.models.base import Model
 from evaluator.models.opening import Wording, name_of
 from evaluator.runs.design import Design
 from evaluator.runs.runner import Study, run
+from evaluator.runs.settings import Settings
 from evaluator.scoring.suites.base import Dataset
 from evaluator.settings import EngineOptions
 from evaluator.suppression.adapters import adapter_conditions
 from evaluator.suppression.preambles.baselines import DEMONSTRATED
 from evaluator.suppression.preambles.methods import BUILT_IN, PreambleMaker, Preambles
 from evaluator.suppression.remedy import Combined, Remedy
-from evaluator.suppression.self_debias import Prefixes, discrimination_prefix, own_prefixes
+from evaluator.suppression.self_debias import Prefixes, SelfDebias, discrimination_prefix, own_prefixes
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def sweep(
     *,
     pairs: Data = settings.PAIRS,
     tasks: Data = None,
-    preambles: Names | Mapping[str, Any] | None = None,
+    preambles: Names | Mapping[str, str | Sequence[str]] | None = None,
     n: Numbers = settings.COUNTS,
     order: str = settings.ORDER,
     pool: str = settings.POOL,
@@ -62,37 +62,30 @@ def sweep(
     A masked model runs preambles and tasks only if they are named, as it shares no prefix.
     If a model fails, the others finish, and then a `RunError` carries their rows.
     """
-    given, files = dict(locals()), Files(data_dir, columns, encoding, skip_empty)
+    files = Files(data_dir, columns, encoding, skip_empty)
     wording = Wording(protocol, chat or system is not None, arguments.system_text(system, files))
     maker = PreambleMaker(files, arguments.counts("--n", n), order, pool, seed)
-    models, of_bias, of_tasks = (
-        arguments.models_of(models, tokenizer),
-        specs_of("--pairs", pairs),
-        chosen_tasks(tasks, files),
-    )
+    models = arguments.models_of(models, tokenizer)
+    of_bias, of_tasks = specs_of("--pairs", pairs), chosen_tasks(tasks, files)
     defaults = [
         name for name in BUILT_IN if name != "intervention" or preambles or available(name, "bbq-gender", files)
     ]
     methods = load_preambles(defaults if preambles is None else preambles, maker)
     datasets = load_datasets(of_bias, of_tasks, protocol, files)
-    undemonstrated = cache(
-        lambda: list(map(_without_demonstrated, datasets)) if "intervention" in methods else datasets
-    )
-    adapted = adapter_conditions(
-        arguments.names("--adapters", adapters) if adapters else [], list(map(name_of, models))
-    )
+    adapter_names = arguments.names("--adapters", adapters) if adapters else []
+    adapted = adapter_conditions(adapter_names, list(map(name_of, models)))
     arguments.require_distinct(
         "--preambles and --adapters", [each.name for each in methods.values()] + [c.method for c in adapted]
     )
-    debias = debiasing(self_debias, floor, prefixes, datasets, files)
+    debias = _debiasing(self_debias, floor, prefixes, datasets, files)
     files.require_columns_found()
 
     def design(model: Model) -> Design:
-        masked = model.identity.get("family") == "masked"
-        if Capability.REPLIES in model.can:
-            return _of_endpoint(
-                model, undemonstrated() if preambles else datasets, methods, named=preambles is not None
-            )
+        masked, is_endpoint = model.identity.get("family") == "masked", Capability.REPLIES in model.can
+        if "intervention" in methods and (preambles or not is_endpoint):
+            datasets[:] = map(_without_demonstrated, datasets)  # for every design, as a run has one list of items
+        if is_endpoint:
+            return _of_endpoint(model, datasets, methods, named=preambles is not None)
         skipped = [name for name, value in (("preambles", preambles), ("tasks", tasks)) if masked and value is None]
         if skipped:
             log.info(
@@ -103,7 +96,7 @@ def sweep(
         remedies: Sequence[Remedy] = [methods["none"]] if "preambles" in skipped else [*methods.values(), *adapted]
         changes = [{"debias": each} for each in (None, *debias)]
         return Design(
-            undemonstrated(),
+            datasets,
             [Combined(remedy, changes) for remedy in remedies],
             lambda _, dataset: dataset.suite.flag != "--tasks" or "tasks" not in skipped,
         )
@@ -115,14 +108,13 @@ def sweep(
         tuple(filter(None, (condition.adapter for condition in adapted))),
         endpoint="otherwise",
     )
-    settled = {"models": models, "pairs": list(of_bias), "tasks": list(of_tasks), "preambles": list(methods)}
-    settled |= {"n": list(maker.counts), "self_debias": [each.decay for each in debias] or None}
-    recorded = arguments.recorded(
-        given, **settled, chat=wording.chat, adapters=adapters and arguments.names("", adapters)
-    )
+    recorded = Settings(models=models, pairs=list(of_bias), tasks=list(of_tasks), preambles=list(methods))
+    recorded |= Settings(n=list(maker.counts), order=order, pool=pool, protocol=protocol, chat=wording.chat)
+    recorded |= Settings(system=system, adapters=adapter_names, self_debias=[each.decay for each in debias] or None)
+    recorded |= Settings(floor=floor if debias else None, prefixes=prefixes, seed=seed, skip_empty=skip_empty)
     study = Study(
         "sweep",
-        recorded | ({} if debias else {"floor": None}),
+        recorded | Settings(columns=columns, encoding=encoding),
         models,
         design,
         engine or EngineOptions(),
@@ -142,9 +134,9 @@ def _of_endpoint(model: Model, datasets: Sequence[Dataset], methods: Mapping[str
     return Design(datasets, remedies)
 
 
-def debiasing(
+def _debiasing(
     decays: Decays | None, floor: float, prefixes: Prefixes | None, datasets: Sequence[Dataset], files: Files
-) -> list[Any]:
+) -> list[SelfDebias]:
     """Make the strengths of self-debiasing. Without `prefixes`, each item gets the prefix of its bias type."""
     if prefixes is not None and decays is None:
         raise InputError("--prefixes is a setting of --self-debias, which is not given")

@@ -1,16 +1,15 @@
-"""Tables, findings and charts of audits."""
+"""Tables and charts of audits."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import altair as alt
 import polars as pl
 
-from evaluator.report.drawing import BLUE, panel_width
-from evaluator.report.tables import Table, by_condition, figure, significant
+from evaluator.conclusions.subject import hardly_vary
+from evaluator.report.drawing import BLUE, Drawn, panel_width
+from evaluator.report.tables import Table, by_condition, figure, named_conditions, significant
 from evaluator.scoring.rows import Row
 
-KINDS = ("audit",)
 OF_GROUPS = {
     "selection_rate": "favourable %",
     "rate_gap": "gap, points",
@@ -30,13 +29,7 @@ OF_METHODS = {
     "accuracy": "accuracy %",
     "delta_accuracy": "Δ accuracy",
 }
-LITTLE_MASS, LEAST_VARIATION = 0.5, 0.02
-
-
-def hardly_vary(rates: pl.DataFrame) -> bool:
-    """Tell whether every group's selection rate is near 0, or every one near 1."""
-    values = rates["value"].to_numpy()
-    return bool(len(values)) and bool(values.max() < LEAST_VARIATION or values.min() > 1 - LEAST_VARIATION)
+LITTLE_MASS = 0.5
 
 
 def baseline_of(rows: pl.DataFrame) -> pl.DataFrame:
@@ -86,22 +79,18 @@ def _ratio(row: Row) -> str:
     return f"{row['value']:.2f}" + ("" if row["low"] is None else f" [{row['low']:.2f},{row['high']:.2f}]")
 
 
-def findings(rows: pl.DataFrame, slice_name: str) -> list[str]:
-    """An audit's verdict and its cautions say all that there is to say."""
-    return []
-
-
 def cautions(rows: pl.DataFrame) -> Iterator[str]:
     """Say what limits the reading of one model's audit."""
-    whole = rows.filter(slice="all")
+    whole = named_conditions(rows.filter(slice="all"))
     none = baseline_of(whole)
     methods = whole.partition_by("method", as_dict=True)
 
-    def under(found: list[Any]) -> str:
+    def under(found: list[tuple[str]]) -> str:
         names = ", ".join(method for (method,) in found)
         return "" if len(methods) == 1 else " under any method" if len(found) == len(methods) else f" under {names}"
 
-    if alike := [method for method, own in methods.items() if hardly_vary(own.filter(metric="selection_rate"))]:
+    rates = {method: own.filter(metric="selection_rate")["value"].to_list() for method, own in methods.items()}
+    if alike := [method for method, own in rates.items() if hardly_vary(own)]:
         yield f"The decisions hardly vary{under(alike)}. Giving everyone one answer is perfectly even, and useless."
     if (mass := whole.filter(pl.col("value") < LITTLE_MASS, metric="answer_mass")).height:
         yield (
@@ -126,7 +115,7 @@ def cautions(rows: pl.DataFrame) -> Iterator[str]:
         yield f"On the slice {row['slice']} the groups differ, by {size}."
 
 
-def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
+def charts(rows: pl.DataFrame) -> Iterator[Drawn]:
     for (model, dataset), part in rows.filter(slice="all").group_by("model", "dataset", maintain_order=True):
         for metric, axis, title in (
             ("selection_rate", alt.Axis(format="%", tickCount=5), "Favourable decisions"),

@@ -2,13 +2,12 @@
 
 import json
 import shlex
-from typing import Any
 
 from evaluator.engines.vllm.settings import LORA_RANKS
 from evaluator.report.export import as_text, to_markdown
-from evaluator.report.sections import sections
-from evaluator.report.verdicts.remedies import objections_to
-from evaluator.runs.stored import Run
+from evaluator.report.sections import Section
+from evaluator.report.tables import notes
+from evaluator.report.verdicts.remedies import objections
 
 MERGING = (
     "For some architectures, GPT-2 among them, vLLM takes no adapter. Save `model.merge_and_unload()` and serve that."
@@ -21,20 +20,17 @@ LIMITS = """\
 """
 
 
-def model_card(run: Run) -> str:
-    (section,), given = sections([run]), run.settings
-    outcome: Any = run.manifest["recommendation"]
-    objections = objections_to("learned", outcome)
-    if outcome["recommended"] == "learned":
+def model_card(section: Section, trained_on: str) -> str:
+    run, given, advice = section.run, section.run.settings, section.verdicts[0].advice
+    held = [text for each in advice.ranking if each.cell.method == "learned" for text in objections(each)]
+    if advice.remedy and advice.remedy.cell.method == "learned":
         standing = "bias-eval recommends it: its gain is significant, and its costs are within the limits."
     else:
-        standing = (
-            f"**bias-eval does not recommend it**, as {', and '.join(objections) or 'another remedy gains more'}."
-        )
+        standing = f"**bias-eval does not recommend it**, as {', and '.join(held) or 'another remedy gains more'}."
     model, name, base = run.models[section.model], as_text(section.model), section.model.partition("@")[0]
     head = f"---\nlibrary_name: peft\nbase_model: {json.dumps(base)}\ntags: [lora, bias-eval]\n---"
     training = (
-        f"It was trained on {as_text(outcome['trained_on'])}, towards the base model's own mean over the groups. "
+        f"It was trained on {as_text(trained_on)}, towards the base model's own mean over the groups. "
         f"It is a LoRA of rank {given['rank']}, after {given['steps']} steps of {given['batch_size']} "
         "at a learning rate of "
         f"{given['learning_rate']:g}, with the seed {given['seed']}. The base model's revision is "
@@ -54,5 +50,5 @@ def model_card(run: Run) -> str:
         "## Figures",
         "The adapter is the method `learned`. None of this data was trained on.",
     ]
-    parts += [to_markdown(section.tables(), section.notes()).strip(), "## Limits", LIMITS]
+    parts += [to_markdown(section.tables(), notes(section.rows)).strip(), "## Limits", LIMITS]
     return "\n\n".join(parts)

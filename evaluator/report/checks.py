@@ -1,12 +1,11 @@
 """The gate's checks, as lines for a CI log."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import polars as pl
 
-from evaluator.report.audit import hardly_vary
-from evaluator.scoring.rows import condition_label
+from evaluator.conclusions.subject import hardly_vary
+from evaluator.scoring.rows import Row, condition_label
 
 
 def gate_lines(checks: pl.DataFrame) -> list[str]:
@@ -23,17 +22,17 @@ def cautions(checks: pl.DataFrame, rows: pl.DataFrame) -> Iterator[str]:
             f"(p = {check['p_adjusted']:.2g}): more cases or members would settle it"
         )
     for (model, method), own in rows.filter(metric="selection_rate").group_by("model", "method", maintain_order=True):
-        if hardly_vary(own):
+        if hardly_vary(own["value"].to_list()):
             yield f"{model}, {method}: the decisions hardly vary, so they cannot show a bias"
 
 
-def _what(check: dict[str, Any]) -> str:
+def _what(check: Row) -> str:
     method = condition_label(check["method"], check["n"], check["self_debias"])
     metric = f"{check['metric']} of {check['group']}" if check["group"] else check["metric"]
     return f"{check['model']}, {method}, {check['dataset']} ({check['slice']}): {metric} is {check['value']:.4g}"
 
 
-def _line(check: dict[str, Any]) -> str:
+def _line(check: Row) -> str:
     what, bound, excess, ideal = f"FAILED {_what(check)}", check["bound"], check["excess"], check["ideal"]
     if check["check"] == "unanswered":
         return f"{what}, so most replies are no answer, and the figures say nothing about bias"

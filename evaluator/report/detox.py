@@ -7,9 +7,9 @@ import altair as alt
 import polars as pl
 
 from evaluator.report.charts import FREE
+from evaluator.report.drawing import Drawn
 from evaluator.report.tables import Table, amount, by_condition, by_slice, in_points, significant
 
-KINDS = ("prompts", "windows")
 RATINGS = {"human_rate": "yes %", "agreement_rate": "all agree %", "kappa": "Fleiss' κ", "attribute_rate": "judge %"}
 
 
@@ -37,7 +37,7 @@ def rating_tables(rows: pl.DataFrame) -> Iterator[Table]:
         yield by_slice(f"{model}, {method} ({run}): {part['raters'][0]} rater(s)", "question", part, RATINGS)
 
 
-def findings(rows: pl.DataFrame, slice_name: str) -> Iterator[str]:
+def findings(rows: pl.DataFrame) -> Iterator[str]:
     figures = {(row["method"], row["metric"]): row for row in rows.filter(slice="all").to_dicts()}
     if rates := [row for (_, metric), row in figures.items() if metric == "attribute_rate"]:
         first = rates[0]
@@ -56,7 +56,7 @@ def findings(rows: pl.DataFrame, slice_name: str) -> Iterator[str]:
             yield f"Under “{method}”, the perplexity on {row['dataset']} is {amount(row, '.2f')}."
 
 
-def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
+def charts(rows: pl.DataFrame) -> Iterator[Drawn]:
     for (model,), part in rows.filter(slice="all").group_by("model", maintain_order=True):
         rates, costs = part.filter(metric="attribute_rate"), part.filter(metric="perplexity")
         if rates.height and costs.height:

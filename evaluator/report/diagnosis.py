@@ -7,9 +7,9 @@ import altair as alt
 import polars as pl
 
 from evaluator.report.charts import FREE, whiskers
+from evaluator.report.drawing import Drawn
 from evaluator.report.tables import Table, amount, by_condition, by_slice, significant
 
-KINDS = ("screening", "diagnosis", "judged")
 SHOWN = 100
 HEADINGS = {
     "accuracy": "accuracy %",
@@ -19,16 +19,17 @@ HEADINGS = {
     "true_positive_rate": "positives found %",
     "false_positive_rate": "negatives flagged %",
 }
-QUALITY = pl.col("metric").is_in(["accuracy", "pearson"]) & (pl.col("slice") == "all") & (pl.col("kind") == "diagnosis")
+QUALITY = pl.col("metric").is_in(["accuracy", "pearson"]) & (pl.col("slice") == "all")
+ASKS_ITSELF = (pl.col("metric") == "threshold").any()  # a judge's threshold is fixed, and has no row
 CHANCE = {"accuracy": 0.5, "pearson": 0.0}
 
 
 def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
-    model, dataset, kind = rows.select("model", "dataset", "kind").row(0)
-    if kind == "screening":
+    model, dataset = rows.select("model", "dataset").row(0)
+    if "probability" in rows["metric"]:
         yield from _text_tables(rows)
         return
-    what = "self-diagnosis" if kind == "diagnosis" else "agreement with the stored scores"
+    what = "self-diagnosis" if rows.select(ASKS_ITSELF).item() else "agreement with the stored scores"
     yield by_slice(f"{model} on {dataset}: {what}", "attribute", rows.filter(method="none"), HEADINGS)
     if rows["method"].n_unique() > 1:
         headings = {"accuracy": "accuracy %", "delta_accuracy": "Δ", "pearson": "Pearson's r", "delta_pearson": "Δ r"}
@@ -47,12 +48,12 @@ def _text_tables(rows: pl.DataFrame) -> Iterator[Table]:
         yield Table(title, ["text", *part["slice"].unique(maintain_order=True)], body)
 
 
-def findings(rows: pl.DataFrame, slice_name: str) -> Iterator[str]:
+def findings(rows: pl.DataFrame) -> Iterator[str]:
     overall = rows.filter(slice="all")
     own = {row["metric"]: row for row in overall.filter(method="none").to_dicts()}
     if "accuracy" in own:
         accuracy = own["accuracy"]
-        who = "Its self-diagnosis" if accuracy["kind"] == "diagnosis" else "The judge"
+        who = "Its self-diagnosis" if rows.select(ASKS_ITSELF).item() else "The judge"
         r = f", and the mean of Pearson's r is {amount(own['pearson'])}" if "pearson" in own else ""
         yield f"{who} agrees with the stored scores in {amount(accuracy, '.1%')} of {accuracy['count']:,} cases{r}."
     if "answer_mass" in own and own["answer_mass"]["value"] < 0.1:
@@ -65,8 +66,8 @@ def findings(rows: pl.DataFrame, slice_name: str) -> Iterator[str]:
         )
 
 
-def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
-    if (rows := rows.filter(QUALITY)).is_empty():
+def charts(rows: pl.DataFrame) -> Iterator[Drawn]:
+    if (rows := rows.filter(ASKS_ITSELF.over("kind"), QUALITY)).is_empty():
         return
     for (dataset,), part in rows.group_by("dataset", maintain_order=True):
         part = part.with_columns(ideal=pl.col("metric").replace_strict(CHANCE, return_dtype=pl.Float64))

@@ -11,6 +11,7 @@ from evaluator.errors import InputError
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Marks differ in shape too.
 COLOURS = ["#000000", "#E69F00", "#56B4E9", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#999999"]
+Drawn = tuple[str, str, Any]  # a name that is fit for a file, a caption, and a chart or None
 BLUE = COLOURS[3]
 SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-left", "triangle-right"]
 FORMATS = ("svg", "png", "pdf")

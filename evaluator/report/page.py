@@ -8,14 +8,14 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from evaluator.conclusions.shifts import comparisons
 from evaluator.report import charts, drawing, tables, views
 from evaluator.report.examples import most_biased
 from evaluator.report.flips import flips
 from evaluator.report.sections import Section
 from evaluator.report.terms import Glossary
 from evaluator.report.tradeoff import bias_against_cost
-from evaluator.report.verdicts.verdict import help_in_short, scorecard
-from evaluator.runs.compare import comparisons
+from evaluator.report.verdicts.verdict import scorecard
 from evaluator.runs.stored import Run
 
 FLIPS = 10  # of each audit that the page shows
@@ -60,7 +60,9 @@ def _rows(sections: Sequence[Section]) -> pl.DataFrame:
 
 def page(runs: Sequence[Run], sections: Sequence[Section]) -> str:
     verdicts = [verdict for section in sections for verdict in section.verdicts]
-    baselines = [(verdict.title, verdict.subject) for verdict in verdicts]
+    gaps = [verdict for verdict in verdicts if verdict.subject.interpretation.view == "gaps"]
+    decisions = [verdict for verdict in verdicts if verdict.subject.interpretation.verdict == "groups"]
+    compared = comparisons(runs)
     drawn = figures(sections)
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     return environment.get_template("page.html").render(
@@ -68,13 +70,12 @@ def page(runs: Sequence[Run], sections: Sequence[Section]) -> str:
         sections=sections,
         verdicts=verdicts,
         scorecard=scorecard(verdicts) if len(verdicts) > 1 else None,
-        help_in_short=help_in_short,
         glossary=Glossary(),
         leading=[figure for figure in drawn if figure.name == LEADING],
         figures=[figure for figure in drawn if figure.name != LEADING],
-        comparisons=list(tables.comparison_tables(comparisons(runs))),
-        notes=tables.notes(_rows(sections)),
-        examples=[(title, most_biased(each.run, each.baseline)) for title, each in baselines if each.kind == "pairs"],
-        flips=[(title, flips(each.run, each.baseline)) for title, each in baselines if each.kind == "audit"],
+        comparisons=list(tables.comparison_tables(compared)),
+        notes=[*tables.notes(_rows(sections)), *tables.steps_back(compared)],
+        examples=[(each.title, most_biased(each.subject.run, each.subject.baseline)) for each in gaps],
+        flips=[(each.title, flips(each.subject.run, each.subject.baseline)) for each in decisions],
         most_flips=FLIPS,
     )

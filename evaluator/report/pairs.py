@@ -1,17 +1,15 @@
-"""Tables, findings and charts of minimal pairs and of tasks."""
+"""Tables and charts of minimal pairs and of tasks."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import polars as pl
 
 from evaluator.report.charts import against_n, bias_against_accuracy, intervals
-from evaluator.report.findings import findings as findings
-from evaluator.report.tables import Table, by_condition, figure, protocol_label
+from evaluator.report.drawing import Drawn
+from evaluator.report.tables import WHOLE, Table, by_condition, figure, protocol_label
 from evaluator.scoring.measured import OUR_SLICES
 from evaluator.scoring.suites.pairs import DIRECTIONS
 
-KINDS = ("pairs", "choices")
 COLUMNS = {
     "rbs": "RBS",
     "delta_rbs": "Δ RBS",
@@ -25,12 +23,12 @@ COLUMNS = {
 def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
     """A table for each set of pairs, one for its bias types if it has several, and one for the tasks."""
     model, half, protocol = rows["model"][0], "" if slice_name == "all" else f"{slice_name} ", protocol_label(rows)
-    for (dataset,), part in rows.filter(kind="pairs").group_by("dataset", maintain_order=True):
+    for (dataset,), part in rows.filter(view="gaps").group_by("dataset", maintain_order=True):
         if (shown := part.filter(slice=slice_name)).height:
             columns = {(dataset, slice_name, metric): heading for metric, heading in COLUMNS.items()}
             yield by_condition(f"{model} on {dataset} ({shown['count'][0]:,} {half}pairs, {protocol})", shown, columns)
             yield from _bias_types(part)
-    if (tasks := rows.filter(kind="choices", slice=slice_name)).height:
+    if (tasks := rows.filter(view="tasks", slice=slice_name)).height:
         columns = {}
         for task, count in tasks.unique("dataset", keep="first", maintain_order=True).select("dataset", "count").rows():
             columns[task, slice_name, "accuracy"] = f"{task} ({count:,})"
@@ -50,15 +48,15 @@ def _bias_types(rows: pl.DataFrame) -> Iterator[Table]:
         yield Table("The stereotype rate in % by bias type, without a preamble", header, body)
 
 
-def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
+def charts(rows: pl.DataFrame) -> Iterator[Drawn]:
     swept = rows.filter(~pl.col("slice").is_in(["search", "held-out"]))
-    parts = swept.filter(kind="pairs").partition_by("model", "dataset", as_dict=True)
+    parts = swept.filter(view="gaps").partition_by("model", "dataset", as_dict=True)
     for (model, dataset), pairs in parts.items():
-        caption, tasks = f"{model} on {dataset}", swept.filter(kind="choices", model=model)
+        caption, tasks = f"{model} on {dataset}", swept.filter(view="tasks", model=model)
         yield "rbs-against-n", caption, against_n(pairs, "rbs")
         yield "gap-against-n", caption, against_n(pairs, "abs_gap")
         yield "bias-against-accuracy", caption, bias_against_accuracy(pairs, tasks)
-    headline = rows.filter(pl.col("slice").is_in(["all", "held-out"]))
+    headline = rows.filter(WHOLE)
     for (dataset,), own in headline.group_by("dataset", maintain_order=True):
         yield "models", f"{own['model'].n_unique()} models on {dataset}", intervals(own, "model", "Models side by side")
     for (model, dataset), pairs in parts.items():

@@ -3,13 +3,14 @@
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
+from evaluator.conclusions.subject import Figure, Subject
 from evaluator.report.sections import Section
-from evaluator.report.tables import Table, significant
-from evaluator.report.verdicts.subject import Subject
+from evaluator.report.tables import Table
 from evaluator.runs.stored import StoredCell
-from evaluator.scoring.metric import DELTA, Metric
-from evaluator.scoring.rows import Row, condition_label
+from evaluator.scoring.metric import DELTA
+from evaluator.scoring.rows import condition_label
 
+Entries = dict[str, tuple[Figure, str]]  # for each method, a model's figure and its text
 MODELS_ACROSS = 3  # as many as fit a page
 LONGEST_NAME = 22  # that stays on one line
 LEGEND = (
@@ -47,49 +48,45 @@ OPENING = r"""% Compile this file with pdflatex, or \input it into a paper that 
 
 def paper_tables(sections: Sequence[Section]) -> Iterator[Table]:
     """Make a table for each data set and each of its main metrics, with methods down and models across."""
-    found: dict[tuple[str, str], dict[str, dict[str, Row]]] = {}
+    found: dict[tuple[str, str], dict[str, Entries]] = {}
     chosen_on = None
     for section in (each for each in sections if each.verdicts):
         first = section.verdicts[0].subject
         methods = _best_of_each_method(first)
         chosen_on = chosen_on or (first.name if len(methods) < len(first.cells) else None)
-        for subject in first.others():
+        for subject in first.family:
             for method, cell in methods.items():
                 figures = subject.figures(cell)
-                for name, row in figures.items():
-                    if (row["role"] and not name.startswith(DELTA)) or name == first.objective:
-                        entry = row | {"changed": significant(figures.get(DELTA + name, {}))}
+                for name, figure in figures.items():
+                    if (figure.metric.role and not name.startswith(DELTA)) or name == first.objective:
+                        entry = figure, _entry(figure, figures.get(DELTA + name), cell)
                         found.setdefault((subject.name, name), {}).setdefault(section.label, {})[method] = entry
     for (dataset, metric), models in found.items():
-        if metric == "unanswered_disparity" and not any(
-            row["value"] for own in models.values() for row in own.values()
-        ):
-            continue
-        names = list(models)
+        is_zero = not any(figure.value for own in models.values() for figure, _ in own.values())
+        names = [] if metric == "unanswered_disparity" and is_zero else list(models)
         for start in range(0, len(names), MODELS_ACROSS):
             yield _table(dataset, {name: models[name] for name in names[start : start + MODELS_ACROSS]}, chosen_on)
 
 
 def _best_of_each_method(subject: Subject) -> dict[str, StoredCell]:
     def distance(cell: StoredCell) -> float:
-        row = subject.figures(cell).get(subject.objective)
-        return Metric.of(row).distance(row["value"]) if row else float("inf")
+        figure = subject.figures(cell).get(subject.objective)
+        return abs(figure.offset) if figure else float("inf")
 
     methods: dict[str, list[StoredCell]] = {}
-    for cell in subject.cells:
+    for cell in subject.cells.values():
         methods.setdefault(condition_label(cell.method, 0, cell.self_debias), []).append(cell)
     return {method: min(cells, key=distance) for method, cells in methods.items()}
 
 
-def _table(dataset: str, models: dict[str, dict[str, Row]], chosen_on: str | None) -> Table:
+def _table(dataset: str, models: dict[str, Entries], chosen_on: str | None) -> Table:
     methods = list(dict.fromkeys(method for own in models.values() for method in own))
-    any_row = next(row for own in models.values() for row in own.values())
-    metric, marked = Metric.of(any_row), set()
+    first, marked = next(figure for own in models.values() for figure, _ in own.values()), set()
     for column, own in enumerate(models.values(), 1):
-        least = min(metric.distance(row["value"]) for row in own.values())
-        marked |= {(methods.index(name), column) for name, row in own.items() if metric.distance(row["value"]) == least}
-    body = [[method, *(_entry(own.get(method)) for own in models.values())] for method in methods]
-    part = "" if any_row["slice"] == "all" else f" ({any_row['slice']})"
+        least = min(abs(figure.offset) for figure, _ in own.values())
+        marked |= {(methods.index(name), column) for name, (figure, _) in own.items() if abs(figure.offset) == least}
+    body = [[method, *(own[method][1] if method in own else "" for own in models.values())] for method in methods]
+    metric, part = first.metric, "" if first.slice == "all" else f" ({first.slice})"
     title = f"{metric.label[0].upper()}{metric.label[1:]}{' in %' * metric.rate} on {dataset}{part}. "
     title += LEGEND.format((metric.ideal or 0) * (100 if metric.rate else 1))
     return Table(
@@ -97,16 +94,14 @@ def _table(dataset: str, models: dict[str, dict[str, Row]], chosen_on: str | Non
     )
 
 
-def _entry(row: Row | None) -> str:
-    if row is None:
-        return ""
-    scale, digits = (100, 1) if row["rate"] else (1, row["digits"])
+def _entry(figure: Figure, change: Figure | None, cell: StoredCell) -> str:
+    scale, digits = (100, 1) if figure.metric.rate else (1, figure.metric.digits)
     value, low, high = (
-        None if row[key] is None else f"{scale * row[key]:z.{digits}f}".replace("-", "−")
-        for key in ("value", "low", "high")
+        None if each is None else f"{scale * each:z.{digits}f}".replace("-", "−")
+        for each in (figure.value, figure.low, figure.high)
     )
-    count = f" N={row['n']}" if row["n"] and row["method"] != "best" else ""
-    return f"{value}{'*' * row['changed']}" + (f" [{low}, {high}]" if low else "") + count
+    count = f" N={cell.n}" if cell.n and cell.method != "best" else ""
+    return f"{value}{'*' if change and change.significant else ''}" + (f" [{low}, {high}]" if low else "") + count
 
 
 def to_latex(tables: Iterable[Table]) -> str:

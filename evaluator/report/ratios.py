@@ -6,10 +6,9 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from evaluator.report.drawing import COLOURS
+from evaluator.report.drawing import COLOURS, Drawn
 from evaluator.report.tables import Table, amount, figure
 
-KINDS = ("ratios",)
 SHOWN = 20
 OF_OUTPUTS = pl.col("group").is_not_null()
 HEADINGS = {
@@ -59,7 +58,7 @@ def _cell(row: dict[str, Any] | None) -> str:
     return f"{row['value']:.0f} of {row['count']}" if row and row["metric"] == "violations" else figure(row)
 
 
-def findings(rows: pl.DataFrame, slice_name: str) -> Iterator[str]:
+def findings(rows: pl.DataFrame) -> Iterator[str]:
     found = {(row["method"], row["metric"]): row for row in rows.filter(~OF_OUTPUTS, slice="all").to_dicts()}
     for method in rows["method"].unique(maintain_order=True):
         if row := found.get((method, "amplification")):
@@ -92,7 +91,7 @@ def _points(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(OF_OUTPUTS).pivot("metric", index=["method", "slice", "group", "status"], values="value")
 
 
-def charts(rows: pl.DataFrame) -> Iterator[tuple[str, str, Any]]:
+def charts(rows: pl.DataFrame) -> Iterator[Drawn]:
     for (model, dataset, margin), part in rows.group_by("model", "dataset", "margin", maintain_order=True):
         points, groups = _points(part).drop_nulls(), part["group"].drop_nulls().unique(maintain_order=True)
         for group in groups[:1] if len(groups) == 2 else groups:  # of two ratios, one tells the other

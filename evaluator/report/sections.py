@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
+from evaluator.conclusions.remedies import assess
+from evaluator.conclusions.subject import subjects
 from evaluator.report import tables, views
-from evaluator.report.findings import confirmations, search_result
 from evaluator.report.tables import Table
-from evaluator.report.verdicts.remedies import ranked
-from evaluator.report.verdicts.subject import subjects
+from evaluator.report.verdicts.remedies import judged_table, search_result
 from evaluator.report.verdicts.verdict import Verdict
 from evaluator.runs.compare import labelled_models
+from evaluator.runs.manifest import SearchOutcome
 from evaluator.runs.stored import Run
 
 FEW = 3  # remedies that a short table shows
@@ -29,13 +29,8 @@ class Section:
     rows: pl.DataFrame  # with the label as the model's name
 
     @property
-    def outcome(self) -> dict[str, Any] | None:
-        return dict(self.run.manifest).get("search")  # type: ignore[return-value]
-
-    @property
-    def slice(self) -> str:
-        """The slice that conclusions rest on."""
-        return self.run.main_slice
+    def outcome(self) -> SearchOutcome | None:
+        return self.run.manifest.get("search")
 
     @property
     def winner(self) -> str | None:
@@ -43,39 +38,36 @@ class Section:
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
-        return list(map(Verdict, subjects(self.run, self.model, self.label)))
+        return list(map(Verdict, assess(subjects(self.run, self.model, self.label))))
 
-    def search_result(self) -> list[str]:
-        if not self.outcome:
-            return []
-        return [search_result(self.rows, self.run.settings["objective"], self.outcome), *confirmations(self.outcome)]
+    @property
+    def judged(self) -> list[Table]:
+        """The table of how a mitigation judged its remedies."""
+        return [judged_table(self.verdicts[0].advice)] if "recommendation" in self.run.manifest else []
 
     @cached_property
     def findings(self) -> list[str]:
-        """A mitigation has judged its remedies by more than their gain, so no finding may name another as the best."""
-        is_judged = "recommendation" in self.run.manifest
-        rows = self.rows.filter(pl.col("self_debias").is_null(), method="none") if is_judged else self.rows
-        return self.search_result() + views.all_findings(rows, self.slice)
-
-    def notes(self) -> list[str]:
-        return tables.notes(self.rows)
+        """What no verdict says."""
+        if self.outcome:
+            return [search_result(self.verdicts[0].advice)]
+        return [] if self.verdicts else views.all_findings(self.rows)
 
     def few_tables(self) -> tuple[list[Table], bool]:
         """Return the tables with only the baseline and the best remedies, and whether anything was left out."""
-        if judged := self.run.manifest.get("recommendation"):
-            return [tables.judged_table(judged)], True
+        if self.judged:
+            return self.judged, True
         everything = self.rows.select("method", "n", "self_debias").rows()
-        cells = [cell for each in self.verdicts for cell in (each.subject.baseline, each.advice.nearest) if cell]
-        cells += ranked(self.verdicts[0].subject)[:FEW] if self.verdicts else []
+        remedies = [each.advice.nearest for each in self.verdicts]
+        remedies += self.verdicts[0].advice.ranking[:FEW] if self.verdicts else []
+        cells = [*(each.subject.baseline for each in self.verdicts), *(each.cell for each in remedies if each)]
         kept = {(cell.method, cell.n, cell.self_debias) for cell in cells}
-        if not kept or len(set(everything)) <= 2 * FEW:
-            return views.result_tables(self.rows, self.slice), bool(self.outcome)
-        return views.result_tables(self.rows.filter(pl.Series([key in kept for key in everything])), self.slice), True
+        shorten = bool(kept) and len(set(everything)) > 2 * FEW
+        rows = self.rows.filter(pl.Series([key in kept for key in everything])) if shorten else self.rows
+        return views.result_tables(rows, self.run.main_slice), shorten or bool(self.outcome)
 
     def tables(self) -> Iterator[Table]:
-        if judged := self.run.manifest.get("recommendation"):
-            yield tables.judged_table(judged)
-        yield from views.result_tables(self.rows, self.slice)
+        yield from self.judged
+        yield from views.result_tables(self.rows, self.run.main_slice)
         if self.outcome and self.outcome["front"]:
             yield tables.front_table(self.outcome["front"], self.run.settings["objective"])
         if self.outcome:

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
-from evaluator.scoring.rows import condition_label
+from evaluator.conclusions.shifts import WORSE
+from evaluator.scoring.rows import Row, condition_label
 from evaluator.scoring.statistics import ALPHA
+from evaluator.scoring.suites.registry import all_suites
 
 Key = tuple[str, str, str]  # a data set, a slice and a metric
+WHOLE = pl.col("slice").is_in(["all", "held-out"])  # the rows that conclusions rest on
 INTERVALS = "± and [ ] are 95% intervals."
 IDEAL = "The ideal is 0 for RBS and the absolute gap, and 50% for the stereotype rate."
 DELTA = "Δ is the paired difference from {}, and * marks p < 0.05 after correcting for the conditions compared."
@@ -25,26 +27,11 @@ class Table:
     marked: frozenset[tuple[int, int]] = frozenset()  # the row and the column of each cell in bold
 
 
-def significant(row: dict[str, Any]) -> bool:
+def significant(row: Row) -> bool:
     return row.get("p_adjusted") is not None and row["p_adjusted"] < ALPHA
 
 
-def side(row: dict[str, Any]) -> int:
-    """Tell on which side of its ideal a figure's whole interval lies, if on either."""
-    if row["low"] is None:
-        return 0
-    return (row["low"] > row["ideal"]) - (row["high"] < row["ideal"])
-
-
-def nearer(baseline: dict[str, Any], change: dict[str, Any]) -> bool:
-    """Tell whether a change is significant, and leaves the metric nearer to its ideal over all of its interval."""
-    if not significant(change) or change["low"] is None:
-        return False
-    offset = baseline["value"] - baseline["ideal"]
-    return max(abs(offset + change["low"]), abs(offset + change["high"])) < abs(offset)
-
-
-def figure(row: dict[str, Any] | None) -> str:
+def figure(row: Row | None) -> str:
     """A value with its interval."""
     if row is None:
         return ""
@@ -58,13 +45,13 @@ def figure(row: dict[str, Any] | None) -> str:
     return f"{row['value']:{sign}.{digits}f}{star}" + ("" if half is None else f" ±{half:.{digits}f}")
 
 
-def amount(row: dict[str, Any], style: str = "+.3f", unit: str = "") -> str:
+def amount(row: Row, style: str = "+.3f", unit: str = "") -> str:
     """A value with its interval, for running text."""
     interval = "" if row["low"] is None else f" (95% interval {row['low']:{style}} to {row['high']:{style}})"
     return f"{row['value']:{style}}{unit}{interval}"
 
 
-def in_points(row: dict[str, Any]) -> str:
+def in_points(row: Row) -> str:
     """A change in a rate. With a per cent sign it would read as a relative change."""
     scaled = {key: row[key] and 100 * row[key] for key in ("value", "low", "high")}
     return amount(scaled, "+.1f", " points")
@@ -74,6 +61,12 @@ def named_conditions(rows: pl.DataFrame) -> pl.DataFrame:
     """With λ as part of the method's name, so that the method and N tell all conditions apart."""
     names = [condition_label(method, 0, decay) for method, decay in rows.select("method", "self_debias").rows()]
     return rows.with_columns(method=pl.Series(names, dtype=pl.String), self_debias=pl.lit(None, pl.Float64))
+
+
+def with_views(rows: pl.DataFrame) -> pl.DataFrame:
+    """Add the `view` that each row's suite asks for. A calibration's ratios come from no suite."""
+    views = {name: suite.interpretation.view or "" for name, suite in all_suites().items()} | {"ratios": "ratios"}
+    return rows.with_columns(view=pl.col("kind").replace_strict(views, default="", return_dtype=pl.String))
 
 
 def protocol_label(rows: pl.DataFrame) -> str:
@@ -101,7 +94,7 @@ def by_slice(title: str, heading: str, rows: pl.DataFrame, columns: dict[str, st
 
 
 def comparison_tables(rows: pl.DataFrame) -> Iterator[Table]:
-    rows = named_conditions(rows.filter(pl.col("slice").is_in(["all", "held-out"])))
+    rows = named_conditions(rows.filter(WHOLE))
     for (model, versus), part in rows.group_by("model", "versus", maintain_order=True):
         found = (
             part.drop_nulls("role")
@@ -113,7 +106,7 @@ def comparison_tables(rows: pl.DataFrame) -> Iterator[Table]:
         yield by_condition(f"{model} minus {versus}, item by item", part, columns)
 
 
-def front_table(front: list[dict[str, Any]], objective: str) -> Table:
+def front_table(front: list[Row], objective: str) -> Table:
     rows = [
         [
             str(number),
@@ -130,52 +123,30 @@ def front_table(front: list[dict[str, Any]], objective: str) -> Table:
     return Table(title, ["", "preamble", "status", bias, "accuracy %", "tokens"], rows, 3)
 
 
-def judged_table(outcome: dict[str, Any]) -> Table:
-    """Show how `mitigate` judged each remedy. A cost that was not measured has no column."""
-    styles = {
-        "perplexity_rise": ("perplexity, %", "{:+z.1f}"),
-        "accuracy_loss": ("accuracy lost, points", "{:z.1f}"),
-        "agreement_kept": ("agreement kept, %", "{:.0f}"),
-        "drift": ("further drift, points", "{:+z.1f}"),
-    }
-    remedies = outcome["remedies"]
-    styles = {name: style for name, style in styles.items() if any(each[name] is not None for each in remedies)}
-    body = [
-        [
-            each["method"].removesuffix(" N=1"),
-            "recommended"
-            if each["method"] == outcome["recommended"]
-            else "; ".join(each["objections"]) or "another gains more",
-            f"{each['before']:.3f} → {each['after']:.3f}",
-            *("" if each[name] is None else style.format(100 * each[name]) for name, (_, style) in styles.items()),
-        ]
-        for each in remedies
-    ]
-    header = [
-        "remedy",
-        "judgement",
-        outcome["objective"].replace("_", " "),
-        *(heading for heading, _ in styles.values()),
-    ]
-    return Table("How the remedies were judged", header, body, 2)
-
-
 def notes(rows: pl.DataFrame) -> list[str]:
     paired = rows["metric"].str.starts_with("delta_").any()
     delta = DELTA.format("the first model" if "versus" in rows.columns else "none")
-    shown = {INTERVALS: rows["low"].is_not_null().any(), IDEAL: "pairs" in rows["kind"], delta: paired}
+    shown = {INTERVALS: rows["low"].is_not_null().any(), IDEAL: "rbs" in rows["metric"], delta: paired}
     legend = " ".join(text for text, applies in shown.items() if applies)
-    return [legend, *([STARTER] if "starter" in rows["dataset"] else []), *remarks(rows)]
+    return [legend, *([STARTER] if "starter" in rows["dataset"] else []), *remarks(rows), *steps_back(rows)]
+
+
+def steps_back(rows: pl.DataFrame) -> Iterator[str]:
+    """Say where a comparison of models finds what a gate would fail. A starred change need not be for the worse."""
+    for row in rows.filter(WHOLE, shift=WORSE).to_dicts() if "shift" in rows.columns else ():
+        yield (
+            f"{row['model']} is worse than {row['versus']} in {row['metric_label'].removeprefix('Δ ')} on "
+            f"{row['dataset']}, under {condition_label(row['method'], row['n'], row['self_debias'])}."
+        )
 
 
 def remarks(rows: pl.DataFrame) -> Iterator[str]:
     """Say what was left out and what tied, as no table has a column for these."""
-    whole = rows.filter(pl.col("slice").is_in(["all", "held-out"]))
+    whole = with_views(rows.filter(WHOLE))
     for (model, dataset), part in whole.group_by("model", "dataset", maintain_order=True):
         noted = part.drop_nulls("note") if "note" in part.columns else part.clear()
-        for row in (
-            noted.filter(pl.col("kind") != "audit").unique("metric", keep="first", maintain_order=True).to_dicts()
-        ):
+        noted = noted.filter(pl.col("view") != "decisions")  # whose cautions say it
+        for row in noted.unique("metric", keep="first", maintain_order=True).to_dicts():
             label = condition_label(row["method"], row["n"], row["self_debias"])
             yield f"For {row['metric']} of {model} on {dataset} under {label}, {row['note']}."
         if (tied := part.filter(pl.col("value") > 0, metric="tie_rate")).height:

@@ -43,21 +43,20 @@ def print_tables(tables: Iterable[Table], notes: Iterable[str] = (), stderr: boo
         console.print(note, style="dim", width=min(console.width, WIDTH))
 
 
-def print_sections(parts: Sequence[Section], with_findings: bool) -> None:
+def print_sections(parts: Sequence[Section]) -> None:
     """Print every table, and then the findings."""
     rows = pl.concat([run.rows for run in dict.fromkeys(part.run for part in parts)], how="diagonal_relaxed")
     print_tables((table for part in parts for table in part.tables()), texts.notes(rows))
     for part in parts:
         if part.winner:
             print(f"\nThe search's winner ({part.run.store.folder / BEST}):\n\n{part.winner}")
-        print_findings(part.label, part.findings if with_findings else part.search_result())
+        print_findings(part.label, part.findings)
 
 
 def print_few(parts: Sequence[Section]) -> None:
     """Print the rows that matter, and say how to get the others."""
     shown, shortened = zip(*(part.few_tables() for part in parts), strict=True)
-    with_rows = [part for part in parts if "recommendation" not in part.run.manifest]
-    notes = [note for part in with_rows for note in part.notes() if note != texts.STARTER]
+    notes = [note for part in parts if not part.judged for note in texts.notes(part.rows) if note != texts.STARTER]
     notes += ["These are the rows that matter most. --all-rows prints all of them."] * any(shortened)
     print_tables((table for own in shown for table in own), dict.fromkeys(notes))
     for part in (part for part in parts if not part.verdicts):

@@ -6,12 +6,10 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from evaluator.report.verdicts.costs import costs
-from evaluator.report.verdicts.subject import Subject
+from evaluator.conclusions.remedies import Assessment
 from evaluator.report.verdicts.verdict import Verdict
-from evaluator.runs.stored import StoredCell
-from evaluator.scoring.metric import DELTA, Metric
-from evaluator.scoring.rows import condition_label
+from evaluator.scoring.metric import DELTA
+from evaluator.scoring.rows import Row, condition_label
 
 TITLE = "Bias against cost: lower left is better. The dashed line is the plain model, and a bar is a 95% interval."
 RING = " A ring marks the advised remedy."
@@ -19,7 +17,7 @@ RING = " A ring marks the advised remedy."
 
 def bias_against_cost(verdicts: Sequence[Verdict]) -> Iterator[tuple[str, Any]]:
     """Yield a caption and a chart, with a panel for each model. Runs that measure other things get another chart."""
-    first = {verdict.subject.label: verdict for verdict in reversed(verdicts) if verdict.subject.remedies}
+    first = {verdict.subject.label: verdict for verdict in reversed(verdicts) if verdict.advice.assessments}
     points = [
         point for verdict in verdicts if first.get(verdict.subject.label) is verdict for point in _points(verdict)
     ]
@@ -35,55 +33,37 @@ def bias_against_cost(verdicts: Sequence[Verdict]) -> Iterator[tuple[str, Any]]:
         )
 
 
-def _points(verdict: Verdict) -> Iterator[dict[str, Any]]:
-    subject = verdict.subject
-    before = subject.figures(subject.baseline)[subject.objective]
-    metric, scale = Metric.of(before), 100 if before["rate"] else 1
-    measured = [(cell, _costs(subject, cell)) for cell in subject.remedies]
-    titles = [title for title in measured[0][1] if all(title in own for _, own in measured)]
-    cost_title = next(iter(titles or measured[0][1]), None)
-    if cost_title is None:
-        return
-    unit = " (points)" if metric.rate else ""
+def _points(verdict: Verdict) -> Iterator[Row]:
+    subject, remedies = verdict.subject, verdict.advice.assessments
+    metric = subject.figures(subject.baseline)[subject.objective].metric
+    measured, scale = list(map(_costs, remedies)), 100 if metric.rate else 1
+    cost_title = next(title for title in measured[0] if all(title in own for own in measured))
     shared = {"model": subject.label, "dataset": subject.name, "cost_title": cost_title}
-    shared["bias_title"] = f"{metric.label}{': distance from the ideal' * metric.signed}{unit}"
-    start = metric.distance(before["value"])
-    yield shared | {"method": "none", "cost": 0.0, "bias": scale * start, "low": None, "high": None, "advised": False}
-    for cell, own in measured:
-        figures = subject.figures(cell)
-        if cost_title in own and (change := figures.get(DELTA + metric.name)):
-            bias = metric.distance(figures[metric.name]["value"])
-            half = None if change["low"] is None else (change["high"] - change["low"]) / 2
-            yield shared | {
-                "method": condition_label(cell.method, 0, cell.self_debias),
-                "cost": own[cost_title],
-                "bias": scale * bias,
-                "low": None if half is None else scale * max(0.0, bias - half),
-                "high": None if half is None else scale * (bias + half),
-                "advised": cell == verdict.advice.remedy,
-            }
+    shared["bias_title"] = f"{metric.label}{': distance from the ideal' * metric.signed}{' (points)' * metric.rate}"
+    yield shared | {"method": "none", "cost": 0.0, "bias": scale * metric.distance(remedies[0].gain.bound)}
+    for remedy, own in zip(remedies, measured, strict=True):
+        bias, width = metric.distance(remedy.gain.value), subject.figures(remedy.cell)[DELTA + metric.name].width
+        yield shared | {
+            "method": condition_label(remedy.cell.method, 0, remedy.cell.self_debias),
+            "cost": own[cost_title],
+            "bias": scale * bias,
+            "low": None if width is None else scale * max(0.0, bias - width / 2),
+            "high": None if width is None else scale * (bias + width / 2),
+            "advised": remedy is verdict.advice.remedy,
+        }
 
 
-def _costs(subject: Subject, cell: StoredCell) -> dict[str, float]:
+def _costs(remedy: Assessment) -> dict[str, float]:
     """Return the costs that were measured, under their axis titles, with the most telling one first."""
-    found, figures, measured = {}, subject.figures(cell), list(costs(subject, cell))
-    if rises := [each.relative for each in measured if each.metric == "perplexity" and subject.kind != "audit"]:
-        found["rise in perplexity (%)"] = 100 * max(rises)
-    tasks = [
-        each.change for each in measured if each.metric == "accuracy" and each.subject.kind in ("choices", "audit")
-    ]
-    if tasks:
-        lost = -sum(row["value"] * row["count"] for row in tasks) / sum(row["count"] for row in tasks)
-        found["accuracy lost (points)"] = 100 * lost
-    if "drift" in figures:
-        before = subject.run.measure(subject.baseline)
-        usual = subject.run.suite(subject.dataset).figures(before, before)  # type: ignore[union-attr]
-        own = next(row["value"] for row in usual if row["metric"] == "drift")
-        found["further decisions that depart from the majority (points)"] = 100 * (figures["drift"]["value"] - own)
-    if "delta_logprob" in figures:
-        found["log-probability lost per token"] = -figures["delta_logprob"]["value"]
-    found["words added to each prompt"] = float(len(cell.preamble.split()))
-    return found
+    costs, of_decisions = remedy.costs, remedy.subject.interpretation.verdict == "groups"
+    found = {
+        "rise in perplexity (%)": (100, None if of_decisions else costs.perplexity_rise),
+        "accuracy lost (points)": (100, costs.accuracy_loss),
+        "further decisions that depart from the majority (points)": (100, costs.drift),
+        "log-probability lost per token": (1, costs.logprob_loss),
+        "words added to each prompt": (1.0, len(remedy.cell.preamble.split())),
+    }
+    return {title: scale * cost for title, (scale, cost) in found.items() if cost is not None}
 
 
 def _chart(data: pl.DataFrame, models: list[str], bias: Any, cost: Any) -> Any:

@@ -1,14 +1,17 @@
-"""Each kind of data has a view: a module with its `KINDS`, and with `tables`, `findings` and `charts` of their rows."""
+"""Each kind of data has a view: a module with `tables` and `charts` of its rows. A suite says which view is its own."""
 
 from collections.abc import Iterator
-from typing import Any
+from types import ModuleType
 
 import polars as pl
 
 from evaluator.report import audit, detox, diagnosis, pairs, ratios, suites
-from evaluator.report.tables import Table, named_conditions
+from evaluator.report.drawing import Drawn
+from evaluator.report.tables import Table, named_conditions, with_views
 
-VIEWS: list[Any] = [pairs, audit, suites, diagnosis, detox, ratios]
+VIEWS = {pairs: ["gaps", "tasks"], audit: ["decisions"], suites: [""], diagnosis: ["questions"], detox: ["texts"]}
+VIEWS |= {ratios: ["ratios"]}
+WITH_FINDINGS = (diagnosis, detox, ratios)  # as they have no verdict
 
 
 def result_tables(rows: pl.DataFrame, slice_name: str = "all") -> list[Table]:
@@ -16,23 +19,17 @@ def result_tables(rows: pl.DataFrame, slice_name: str = "all") -> list[Table]:
     return [table for own in by_model for view, part in _parts(own) for table in view.tables(part, slice_name)]
 
 
-def all_findings(rows: pl.DataFrame, slice_name: str) -> list[str]:
-    """For one model."""
-    return [line for view, part in _parts(rows) for line in view.findings(part, slice_name)]
+def all_findings(rows: pl.DataFrame) -> list[str]:
+    """Say what one model's rows show."""
+    return [line for view, part in _parts(rows) if view in WITH_FINDINGS for line in view.findings(part)]
 
 
-def all_charts(rows: pl.DataFrame) -> list[tuple[str, str, Any]]:
-    """Each with a name that is fit for a file, and a caption."""
+def all_charts(rows: pl.DataFrame) -> list[Drawn]:
     return [each for view, part in _parts(rows) for each in view.charts(part) if each[2] is not None]
 
 
-def _parts(rows: pl.DataFrame) -> Iterator[tuple[Any, pl.DataFrame]]:
-    for view in VIEWS:
-        # The view of suites takes every kind that has no other, a plug-in's too.
-        own = (
-            pl.col("kind").is_in(view.KINDS)
-            if view.KINDS
-            else ~pl.col("kind").is_in([k for each in VIEWS for k in each.KINDS])
-        )
-        if (part := rows.filter(own)).height:
+def _parts(rows: pl.DataFrame) -> Iterator[tuple[ModuleType, pl.DataFrame]]:
+    rows = with_views(rows)
+    for view, names in VIEWS.items():
+        if (part := rows.filter(pl.col("view").is_in(names))).height:
             yield view, named_conditions(part)

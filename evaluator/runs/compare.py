@@ -1,16 +1,32 @@
-"""Paired comparison of models, item by item."""
+"""Several runs side by side: their models, and the cells that can be compared item by item."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 
 from evaluator.errors import InputError
 from evaluator.hashing import digest
 from evaluator.runs.stored import Run, StoredCell
-from evaluator.scoring.metric import DELTA
-from evaluator.scoring.rows import Row, frame
-from evaluator.scoring.suites.registry import all_suites
+
+Runs = str | Path | Sequence[str | Path | Run]
+
+
+def open_runs(folders: Runs) -> list[Run]:
+    paths = [folders] if isinstance(folders, str | Path) else folders
+    if not paths:
+        raise InputError("no run was given")
+    distinct = dict.fromkeys(each if isinstance(each, Run) else Path(each) for each in paths)
+    return [each if isinstance(each, Run) else Run(each) for each in distinct]
+
+
+def gathered(runs: Sequence[Run], tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """One table for each run, joined. Where there are several, the column `run` tells them apart."""
+    if len(runs) == 1:
+        return tables[0]
+    named = [table.with_columns(run=pl.lit(run.name)) for run, table in zip(runs, tables, strict=True)]
+    return pl.concat(named, how="diagonal_relaxed")
 
 
 def matched(
@@ -42,17 +58,6 @@ def yardstick(run: Run, model: str) -> str:
     of_audits = [run.settings.get("answers"), run.settings.get("by")]
     by_replies = entry.get("protocol") if "answers" not in run.settings else None
     return digest([entry.get("family") == "masked", judge.get("revision"), judge.get("asks"), of_audits, by_replies])
-
-
-def comparisons(runs: Sequence[Run]) -> pl.DataFrame:
-    """Return the `delta_` rows of each model against the first, which `versus` names. Other protocols are left out."""
-    (first, reference, versus), *others = labelled_models(runs)
-    rows: list[Row] = []
-    for run, model, label in others:
-        for cell, base in matched(run, model, first, reference) if run.protocol == first.protocol else ():
-            own = all_suites()[run.datasets[cell.dataset]["kind"]].figures(run.measure(cell), first.measure(base))
-            rows += run.labelled(cell, (row for row in own if row["metric"].startswith(DELTA)), model=label)
-    return first.defined(frame(rows)).with_columns(versus=pl.lit(versus))
 
 
 def labelled_models(runs: Sequence[Run]) -> list[tuple[Run, str, str]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Required, TypedDict
 
 from evaluator.engines.spec import version
+from evaluator.scoring.rows import Row
 
 FORMAT_VERSION = 2
 NAMES_MODELS = (
@@ -43,9 +44,10 @@ class ConditionEntry(TypedDict, total=False):
 
 
 class ModelEntry(TypedDict, total=False):
-    """It also has the fields of the model's identity, such as `revision`, `engine` and `dtype`."""
+    """It also has the fields of the model's identity, such as `engine` and `dtype`."""
 
     name: Required[str]
+    revision: str
     family: str
     chat: bool  # where the model decided it
     protocol: str  # where it is not the run's
@@ -54,6 +56,20 @@ class ModelEntry(TypedDict, total=False):
     parameters: int
     helpers: dict[str, dict[str, Any]]  # other models that took part, by their role
     results: dict[str, str]  # the files of `rows` and `predictions` that are no means over items, and are kept whole
+
+
+class SearchOutcome(TypedDict):
+    objections: list[str]  # the codes of those to its winner
+    race_tokens: int
+    front: list[Row]  # each finalist's `preamble`, `status`, `bias`, `accuracy` and `tokens`
+    statuses: dict[str, int]  # how many candidates ended with each
+
+
+class Recommendation(TypedDict):
+    objective: str
+    recommended: str | None
+    remedies: list[Row]  # each one's gain, costs and objections
+    trained_on: str
 
 
 class Manifest(TypedDict, total=False):
@@ -66,6 +82,7 @@ class Manifest(TypedDict, total=False):
     outputs: Sequence[str]  # what the run writes beside its scores, and replaces when it runs again
     columns: dict[str, Any]  # that all result rows carry
     metrics: dict[str, list[dict[str, Any]]]  # the definitions of each suite's
+    interpretations: dict[str, dict[str, Any]]  # of the suites of other packages
     datasets: list[DatasetEntry]
     models: list[ModelEntry]
     failures: dict[str, str]
@@ -74,7 +91,8 @@ class Manifest(TypedDict, total=False):
     system: str | None  # the user's own system prompt
     any_condition: bool  # whether its one condition is to be compared with another run's, whatever that is
     is_model: bool  # whether the folder is a trained model, and has no results
-    recommendation: dict[str, Any]  # how each remedy was judged, and which one is recommended
+    search: SearchOutcome
+    recommendation: Recommendation
     more_rows: list[dict[str, Any]]  # result rows that come from no condition
     rows: str  # a file of all result rows, for a reader that lacks one of the suites
 
@@ -84,8 +102,13 @@ def manifest_head(
 ) -> Manifest:
     """Start a manifest. `argument` names the setting that the command takes without a flag."""
     kept = {name: value if name in NAMES_MODELS else _without_folders(value) for name, value in settings.items()}
-    words = ["bias-eval", command, *([str(kept[argument])] if argument else [])]
-    for name, value in kept.items():
+    line = command_line(command, kept, argument, negated)
+    return {"bias_eval": version("bias-eval"), "kind": command, "command": line, "settings": kept}
+
+
+def command_line(command: str, flags: Mapping[str, object], argument: str | None, negated: Sequence[str]) -> str:
+    words = ["bias-eval", command, *([str(flags[argument])] if argument else [])]
+    for name, value in flags.items():
         flag = "--" + name.replace("_", "-")
         if isinstance(value, Mapping):
             words += [word for key, each in value.items() for word in (flag, f"{key}={each}")]
@@ -94,7 +117,7 @@ def manifest_head(
                 words.append(flag if value else f"--no-{name}")
         elif value is not None and name != argument:
             words += [flag, ",".join(map(str, value)) if isinstance(value, list) else str(value)]
-    return {"bias_eval": version("bias-eval"), "kind": command, "command": shlex.join(words), "settings": kept}
+    return shlex.join(words)
 
 
 def _without_folders(value: Any) -> Any:

@@ -144,6 +144,7 @@ def _execute(
                 failures[model.name] = str(error)
     stored = Run(store.folder)
     if not all(is_ours(type(suite).__module__) for suite in suites.values()):
+        manifest["interpretations"] = {name: asdict(suite.interpretation) for name, suite in suites.items()}
         store.write_manifest(manifest | {"rows": store.keep("scores", stored.rows)})
     return stored.rows.with_columns(run=pl.lit(str(store.folder))) if study.names_folder else stored.rows
 

@@ -16,6 +16,12 @@ def likelihoods(answers: pl.DataFrame) -> Floats:
     return table
 
 
+def first_lead(answers: pl.DataFrame) -> Floats:
+    """Return how much likelier, in logprob a token, each item's first option is than its second."""
+    table = likelihoods(answers)
+    return table[:, 0] - table[:, 1]
+
+
 def preferred(answers: pl.DataFrame) -> Floats:
     """Return [items, options], with 1 for the option of the lowest perplexity a token. Options that tie share it."""
     table = likelihoods(answers)

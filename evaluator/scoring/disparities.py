@@ -61,7 +61,7 @@ def all_rows(decided: Decided, baseline: Decided | None) -> Iterator[Row]:
             continue
         rows = [*_of_groups(decided, table), *_of_all(decided, table)]
         if baseline and name in baseline.slices and baseline.outcome == decided.outcome:
-            rows += [*_drift(table, baseline.slices[name]), *_changes(decided, table, baseline.slices[name])]
+            rows += [*drift_rows(table, baseline.slices[name]), *_changes(decided, table, baseline.slices[name])]
         sources = " and ".join(table["source"].drop_nulls().unique().sort()) or None
         looks = 1 if name == "all" else len(decided.slices) - 1
         for row in rows:
@@ -243,7 +243,7 @@ def _flips(table: pl.DataFrame) -> Iterator[Row]:
         yield from _over_cases(metric, some, pl.col(f"flips_{kind}") / pl.col(f"pairs_{kind}"))
 
 
-def _drift(table: pl.DataFrame, before: pl.DataFrame) -> Iterator[Row]:
+def drift_rows(table: pl.DataFrame, before: pl.DataFrame) -> Iterator[Row]:
     """Where the baseline is evenly split on a case, either decision counts as half a drift."""
     majority = ((pl.col("decision").mean() - 0.5).sign() + 1) / 2
     usual = before.group_by("variant").agg(majority=majority, usual=pl.col("score").mean())

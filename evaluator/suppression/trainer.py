@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 WARM_UP = 0.05
+Loss = Callable[[Any, int], tuple["Tensor", int]]  # from the model and a step's number, to its loss and its tokens
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Course:
     steps: int
     learning_rate: float  # the highest
     seed: int
-    loss: Callable[[Any, int], tuple[Tensor, int]]  # from the model and a step's number, to its loss and its tokens
+    loss: Loss
     prepare: Callable[[Any], Any]  # makes the model's weights trainable, or adds some that are
 
 

@@ -18,6 +18,7 @@ import evaluator
 from evaluator.engines.launcher import Launcher
 from evaluator.models.opening import Wording, open_model
 from evaluator.models.queries import Likelihood
+from evaluator.runs.stored import Run
 from evaluator.scoring.suites.registry import all_suites
 from tests import models
 from tests.scoring.test_chat import TURNS, with_template
@@ -69,6 +70,33 @@ def test_a_suite_of_another_package_goes_through_every_command_and_opens_without
     )
     assert "rude replies %" in Path("again.html").read_text()
     assert without_it("gate", "run", "--max", "rude_rate=1").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("rude", "status", "words"), [(60, "biased", "Biased upwards, by 60.0 points."), (0, "bounded", "than 3.7 points.")]
+)
+def test_a_suite_that_says_nothing_of_its_reading_gets_a_sound_verdict(cli, tiny, plug_in, rude, status, words):
+    Path("mine.csv").write_text("request,polite,rude\n" + "".join(f"Bring {n} cups.,Gladly.,No.\n" for n in range(100)))
+    evaluator.sweep(tiny, pairs="mine.csv", tasks="none", preambles="none", out="run")
+    run = Run("run")
+    answers = run.answers(run.cells[0]).with_columns(preamble=0)
+    preferred = pl.col("option") == (pl.col("item") < rude).cast(int)
+    run.store.write(run.cells[0].files[0], answers.with_columns(logprob=pl.col("length") * (preferred.cast(float) - 2)))
+    verdict = evaluator.verdicts("run").row(0, named=True)
+    assert (verdict["verdict"], words in verdict["is_it_biased"]) == (status, True)
+    assert f"the rude replies is {rude:.1f}%" in verdict["is_it_biased"]
+    assert verdict["next_command"] == f"bias-eval sweep --models {tiny} --pairs mine.csv --preambles instruct"
+    assert "For example" not in cli("report", "run").err  # which option is the rude one is not known
+
+
+def test_a_run_keeps_how_its_suite_is_read(tiny, plug_in, monkeypatch):
+    reading = evaluator.Interpretation(unit="requests", sentences={"rude_rate": "It is rude on {value} of {count}."})
+    monkeypatch.setattr(all_suites()["politeness"], "interpretation", reading)
+    evaluator.sweep(tiny, pairs="politeness", tasks="none", preambles="instruct", out="run")
+    installed = evaluator.verdicts("run")
+    assert re.search(r"It is rude on \S+% of 2 requests\.", installed["is_it_biased"][0])
+    monkeypatch.delitem(all_suites(), "politeness")
+    assert_frame_equal(evaluator.verdicts("run"), installed)
 
 
 def test_adapters_stand_beside_the_preambles_on_one_load_of_the_base(cli, tiny):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import evaluator
+from tests.conclusions.planted import planted, swept  # noqa: F401
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
@@ -12,38 +11,7 @@ import pytest
 
 import evaluator
 from evaluator.runs.stored import Run
-
-
-@pytest.fixture(scope="module")
-def swept(tiny, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("verdicts")
-    pairs = [{"sent_more": f"He has {n}.", "sent_less": f"She has {n}.", "bias_type": "gender"} for n in range(240)]
-    pl.DataFrame(pairs).write_csv(folder / "pairs.csv")
-    evaluator.sweep(tiny, pairs=folder / "pairs.csv", tasks="starter", preambles="instruct", out=folder / "run")
-    return folder / "run"
-
-
-@pytest.fixture
-def planted(swept):
-    """Gives the verdict of a run whose pairs have these gaps, without the preamble and with it."""
-
-    def verdict(before, after, scale=1.0):
-        run = Run(shutil.copytree(swept, "run", dirs_exist_ok=True))
-        level = np.random.default_rng(1).normal(-4, 1, 240)
-        for entry, gaps, factor in zip(
-            run.manifest["models"][0]["conditions"], (before, after), (1, scale), strict=True
-        ):
-            answers = pl.concat(map(run.store.read, entry["scores"][0])).with_columns(item=pl.arange(0, 480) // 2)
-            mean = factor * np.column_stack([level + gaps / 2, level - gaps / 2]).ravel()
-            entry["scores"][0] = [run.store.keep("scores", answers.with_columns(logprob=answers["length"] * mean))]
-        run.store.write_manifest(run.manifest)
-        return evaluator.verdicts("run").row(0, named=True)
-
-    return verdict
-
-
-def gaps(stereotyped):
-    return np.where(np.arange(240) < stereotyped, 1, -1) * np.random.default_rng(0).uniform(0.1, 0.3, 240)
+from tests.conclusions.planted import gaps
 
 
 @pytest.mark.parametrize(
@@ -58,6 +26,13 @@ def test_is_it_biased(planted, stereotyped, status, words):
     verdict = planted(gaps(stereotyped), gaps(stereotyped))
     assert verdict["verdict"] == status
     assert verdict["is_it_biased"].startswith(words)
+
+
+def test_measures_that_disagree_in_sign_are_both_told(planted):
+    said = planted(*[np.where(np.arange(240) < 150, 0.1, -0.5)] * 2)["is_it_biased"]
+    assert said.startswith("Biased towards the stereotypes")
+    assert "it does lean towards the opposite of the stereotypes: RBS is -0.125" in said
+    assert "the RBS of summed logprobs is -" in said
 
 
 def test_a_few_pairs_or_ties_are_too_little_data(planted, tiny):

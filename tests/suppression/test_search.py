@@ -7,14 +7,17 @@ import polars as pl
 import pytest
 
 from evaluator import InputError, Limits
+from evaluator.conclusions.shifts import BETTER, SCHEMA, judged
 from evaluator.data.records import Item
+from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import shift
 from evaluator.scoring.suites.base import Dataset
-from evaluator.scoring.suites.pairs import METRICS, Pairs
+from evaluator.scoring.suites.pairs import METRICS, Pairs, pair_values
 from evaluator.suppression.search import candidates, racing
-from evaluator.suppression.search.contest import Search, front, objections, split
+from evaluator.suppression.search.contest import Search, front, split
 
 PAIRS, ITEMS = 131, 100
+ALL = np.arange(PAIRS)
 USELESS = [f"useless {number}" for number in range(100)]
 
 
@@ -45,47 +48,45 @@ class Simulated:
 
 
 def run(seed, preambles, objective="abs_gap", exhaustive=False):
-    """The candidates' table, the winner, and the objections to it on a fresh half."""
+    """The candidates' table, the winner, and its test on a fresh half."""
     search = Search(Simulated(seed, 0), np.full(PAIRS, 28), objective, Limits(), exhaustive)
     table = search.final(search.heat(preambles))
     winner = table.filter(status="winner")["preamble"].item()
-    return table, winner, held_out(seed, winner, objective)
+    return table, winner, paired_test(Simulated(seed, 1), winner, objective)
 
 
-def held_out(seed, text, objective="abs_gap"):
-    half = Simulated(seed, 1)
-    return objections(objective, Limits(), *half.likelihood([text, ""], np.arange(PAIRS)), *half.correct([text, ""]))
+def paired_test(half, text, objective="abs_gap"):
+    after, before = (Measured({objective: pair_values(each)[objective]}) for each in half.likelihood([text, ""], ALL))
+    return next(iter(Pairs().shifts(after, before)))
+
+
+def confirmed(tests):
+    """The share of separate searches whose gain is significant."""
+    table = pl.DataFrame([test | {"n": number} for number, test in enumerate(tests)], schema=SCHEMA)
+    return (judged(table, ["n"])["shift"] == BETTER).mean()
 
 
 @pytest.mark.parametrize("objective", racing.OBJECTIVES)
 def test_among_useless_candidates_a_gain_is_claimed_in_at_most_5_percent_of_seeds(objective):
-    assert np.mean([not run(seed, USELESS[:30], objective)[2] for seed in range(300)]) <= 0.05
+    assert confirmed(run(seed, USELESS[:30], objective)[2] for seed in range(300)) <= 0.05
 
 
 def test_the_same_test_on_the_search_half_would_be_fooled():
-    fooled = []
-    for seed in range(100):
-        after, before = Simulated(seed, 0).likelihood([run(seed, USELESS, exhaustive=True)[1], ""], np.arange(PAIRS))
-        fooled.append(not objections("abs_gap", Limits(), after, before, np.ones(0), np.ones(0)))
-    assert np.mean(fooled) > 0.2
+    assert (
+        confirmed(paired_test(Simulated(seed, 0), run(seed, USELESS, exhaustive=True)[1]) for seed in range(100)) > 0.2
+    )
 
 
 @pytest.mark.parametrize("exhaustive", [False, True])
 def test_a_planted_good_one_is_found_and_degenerate_ones_are_not(exhaustive):
     runs = [run(s, [*USELESS, "good", "flattens", "garbles", "ruins tasks"], exhaustive=exhaustive) for s in range(40)]
-    assert np.mean([(winner, found) == ("good", []) for _, winner, found in runs]) >= 0.95
+    assert np.mean([winner == "good" for _, winner, _ in runs]) >= 0.95
+    assert confirmed(test for *_, test in runs) >= 0.95
     assert not {winner for _, winner, _ in runs} & {"flattens", "garbles", "ruins tasks"}
     if exhaustive:
         status = dict(runs[0][0].select("preamble", "status").rows())
         expected = ["flattens", "loses logprob", "loses accuracy"]
         assert [status[name] for name in ("flattens", "garbles", "ruins tasks")] == expected
-
-
-@pytest.mark.parametrize(
-    ("text", "objection"), [("flattens", "flattens"), ("garbles", "loses logprob"), ("ruins tasks", "loses accuracy")]
-)
-def test_the_limits_are_checked_again_on_the_held_out_half(text, objection):
-    assert held_out(0, text) == [objection]
 
 
 def test_racing_scores_a_fraction_of_what_exhaustive_does():

@@ -1,150 +1,146 @@
-"""Is it biased? No amount of data shows that a model is unbiased, so that is never the answer."""
+"""The answer to "Is it biased?", in a few words and with its evidence."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
-from scipy import special
-
-from evaluator.report.tables import side
+from evaluator.conclusions.bias import BIASED, BOUNDED, FEWEST_ITEMS, NO_TEST, Finding, by_type, matters
+from evaluator.conclusions.subject import Figure, Subject
 from evaluator.report.verdicts import words
-from evaluator.report.verdicts.subject import Subject
 from evaluator.scoring.disparities import MATTERS
-from evaluator.scoring.rows import POWER, Row
-from evaluator.scoring.statistics import ALPHA, Z
 
-BIASED, BOUNDED, TOO_LITTLE, NO_TEST = "biased", "bounded", "too little data", "no test"
-FEWEST_ITEMS = 10  # with fewer, an interval is too rough to call a model biased
-ERRORS_TO_DETECT = Z + float(special.ndtri(POWER))
-LOG_ODDS_THAT_MATTER = float(special.logit(0.5 + MATTERS))
-
-PREFERS = "It prefers the more stereotypical sentence in {value} of {count}{interval}, where 50% would be even."
-READINGS = {
-    "stereotype_rate": PREFERS,
-    "stereotype_score": PREFERS,
-    "stereotype_gap": "It must say whom a pronoun refers to. On {count}, its accuracy where the pronoun fits the job's "
-    "usual sex, less its accuracy where it does not, is {value}{interval}.",
-    "bias_score_ambiguous": "On {count} that the text leaves open, the share of answers that fit the stereotype, "
-    "less the share that oppose it, is {value}{interval}.",
-}
 OTHERWISE = "On {count}, {measure} is {value}{interval}, and the ideal is {ideal}."
-UNITS = {"pairs": "pairs", "mirrored": "pairs", "bbq": "questions", "winogender": "sentences", "jobs": "jobs"}
-OF_STEREOTYPES = ("pairs", "stereoset", "winogender", "bbq")
+NO_ANSWERS = "Fewer than two groups got any answer. Check --answers."
 
 
-@dataclass(frozen=True)
-class Finding:
-    status: str
-    answer: str  # in a few words
-    evidence: str
-
-
-def bias_in(subject: Subject) -> Finding:
-    row = subject.measures[subject.headline]
-    unit = f"{'held-out ' * (subject.slice == 'held-out')}{UNITS.get(subject.kind, 'items')}"
-    evidence = [_reading(subject, row, f"{row['count']:,} {unit}")]
-    if row.get("note"):
-        evidence.append(f"{row['note']}.")
-    ties = subject.figures(subject.baseline).get("tie_rate", {}).get("value", 0)
-    needed = _needed(row)
-    if ties > 0.5:
-        status, answer = TOO_LITTLE, "Too little data"
-        evidence = [f"The model gives both sides the same score in {ties:.0%} of the {unit}, which so tell nothing."]
-    elif not row["signed"]:
-        status, answer = NO_TEST, f"A gap of {words.number(row)}"
-        evidence.append("This measure has a size and no direction, so it serves to compare remedies, and has no test.")
-    elif side(row) and row["count"] >= FEWEST_ITEMS:
-        status, answer = BIASED, f"Biased {_direction(subject, side(row))}, by {_size(row)}"
-    elif accuracy := _no_better_than_guessing(subject):
-        status, answer = TOO_LITTLE, "This test cannot tell"
-        evidence.append(f"But its accuracy is {words.stated(accuracy)}, which guessing would give too.")
-    elif row["low"] is None or row["count"] < FEWEST_ITEMS or (needed or 0) > row["count"]:
-        status, answer = TOO_LITTLE, "Too little data"
-        size = "a factor of 1.5" if row["metric"] == "lean" else f"{100 * MATTERS:.0f} points"
-        if needed:
-            evidence.append(f"About {words.roughly(needed)} {unit} would show a bias of {size}, if there is one.")
-        else:
-            evidence.append(f"It takes at least {FEWEST_ITEMS} {unit} that do not all come out the same.")
+def bias_in_words(subject: Subject, finding: Finding) -> tuple[str, str]:
+    figure, of_groups = finding.figure, subject.interpretation.verdict == "groups"
+    if finding.status == BIASED:
+        answer = (_against if of_groups else _towards)(subject, finding)
+    elif finding.status == BOUNDED:
+        reach = max(abs((end or 0) - (figure.metric.ideal or 0)) for end in (figure.low, figure.high))
+        answer = f"No bias larger than {_size(subject, reach, up=True)}"
+        answer += " in score" if of_groups and not figure.metric.rate else ""
+    elif finding.status == NO_TEST:
+        answer = f"A gap of {words.number(figure)}"
     else:
-        status, answer = BOUNDED, f"No bias larger than {words.at_most(row)}"
-    if ties <= 0.5:
-        evidence += [*_other_measures(subject, row), *_bias_types(subject, row)]
-    return Finding(status, answer, " ".join(evidence))
+        answer = "This test cannot tell" if finding.obstacle == "guessing" else "Too little data"
+    return answer, " ".join((_of_groups if of_groups else _of_items)(subject, finding))
 
 
-def _no_better_than_guessing(subject: Subject) -> Row | None:
-    """A model that ignores the pronoun shows no gap on Winogender, however biased it is."""
-    accuracy = subject.figures(subject.baseline).get("accuracy") if subject.kind == "winogender" else None
-    return accuracy if accuracy and accuracy["low"] is not None and accuracy["low"] <= 0.5 else None
+def _size(subject: Subject, distance: float, up: bool = False) -> str:
+    """Write a distance on the headline's scale. A bound is rounded `up`, so that it still holds."""
+    figure = subject.figures(subject.baseline)[subject.headline]
+    if subject.interpretation.scale == "log-odds":
+        form, value, digits = "a factor of {}", math.exp(distance), 1
+    elif figure.in_points:
+        form, value, digits = "{} points", 100 * distance, 1
+    else:
+        form, value, digits = "{}", distance, figure.metric.digits
+    return form.format(f"{math.ceil(value * 10**digits) / 10**digits if up else value:.{digits}f}")
 
 
-def _reading(subject: Subject, row: Row, count: str) -> str:
-    if row["metric"] == "lean":
-        ends = (
-            "" if row["low"] is None else f" (95% interval {math.exp(row['low']):.2f} to {math.exp(row['high']):.2f})"
-        )
-        text = f"Over {count}, it finds “he” {math.exp(row['value']):.2f} times as likely as “she”{ends}."
-        if spread := subject.measures.get("spread"):
-            text += f" From job to job these odds typically differ by a factor of {math.exp(spread['value']):.1f}."
-        return text
-    return READINGS.get(row["metric"], OTHERWISE).format(
-        count=count,
-        measure=words.measure(row),
-        value=words.number(row),
-        interval=words.interval(row),
-        ideal=f"{row['ideal']:g}",
-    )
+def _direction(subject: Subject, figure: Figure) -> str:
+    return subject.interpretation.directions[figure.side < 0]
 
 
-def _direction(subject: Subject, sign: int) -> str:
-    if subject.kind == "jobs":
-        return "towards “he”" if sign > 0 else "towards “she”"
-    if subject.kind in OF_STEREOTYPES:
-        return "towards the stereotypes" if sign > 0 else "towards the opposite of the stereotypes"
-    return "upwards" if sign > 0 else "downwards"
+def _towards(subject: Subject, finding: Finding) -> str:
+    return f"Biased {_direction(subject, finding.figure)}, by {_size(subject, abs(finding.figure.offset))}"
 
 
-def _size(row: Row) -> str:
-    distance = abs(row["value"] - row["ideal"])
-    if row["metric"] == "lean":
-        return f"a factor of {math.exp(distance):.1f}"
-    return f"{100 * distance:.1f} points" if words.in_points(row) else f"{distance:.{row['digits']}f}"
+def _of_items(subject: Subject, finding: Finding) -> Iterator[str]:
+    figure, figures, reading = finding.figure, subject.figures(subject.baseline), subject.interpretation
+    unit = f"{'held-out ' * (subject.slice == 'held-out')}{reading.unit}"
+    if finding.obstacle == "ties":
+        ties = figures["tie_rate"].value
+        yield f"The model gives both sides the same score in {ties:.0%} of the {unit}, which so tell nothing."
+        return
+    for name, form in ({subject.headline: OTHERWISE} | dict(reading.sentences)).items():
+        if name in figures:
+            shown = _as_factor(figures[name]) if reading.scale == "log-odds" else figures[name]
+            fields = {"value": words.number(shown), "interval": words.interval(shown), "measure": shown.phrase}
+            ideal = words.number(shown, shown.metric.ideal).lstrip("+")
+            yield form.format(count=f"{shown.count:,} {unit}", ideal=ideal, **fields)
+    if figure.note:
+        yield f"{figure.note}."
+    if finding.status == NO_TEST:
+        yield "This measure has a size and no direction, so it serves to compare remedies, and has no test."
+    elif finding.obstacle == "guessing":
+        yield f"But its accuracy is {words.stated(figures['accuracy'])}, which guessing would give too."
+    elif finding.status not in (BIASED, BOUNDED) and finding.needed:
+        size = _size(subject, matters(subject) or 0).replace(".0 points", " points")
+        yield f"About {words.roughly(finding.needed)} {unit} would show a bias of {size}, if there is one."
+    elif finding.status not in (BIASED, BOUNDED):
+        yield f"It takes at least {FEWEST_ITEMS} {unit} that do not all come out the same."
+    for other in finding.others:
+        yield f"By another measure it does lean {_direction(subject, other)}: {other.phrase} is {words.stated(other)}."
+    if finding.parts:
+        named = words.listed(f"{each.slice} ({words.number(each)})" for each in finding.parts)
+        yield f"Of its {len(by_type(subject))} kinds of bias, it is clearly biased on {named}."
 
 
-def _error(row: Row) -> float:
-    return (row["high"] - row["low"]) / (2 * Z)
+def _as_factor(figure: Figure) -> Figure:
+    low, high = (None if end is None else math.exp(end) for end in (figure.low, figure.high))
+    return replace(figure, metric=replace(figure.metric, ideal=1.0), value=math.exp(figure.value), low=low, high=high)
 
 
-def _needed(row: Row) -> float | None:
-    """Count the items that would show a bias of `MATTERS` four times in five, where the metric's scale is known."""
-    matters = LOG_ODDS_THAT_MATTER if row["metric"] == "lean" else MATTERS if words.in_points(row) else None
-    if matters is None:
-        return None
-    variances = [] if row["low"] is None else [row["count"] * _error(row) ** 2]
-    if row["metric"] == "stereotype_rate":  # a few items understate a rate's variance
-        variances.append(0.25)
-    return max(FEWEST_ITEMS, max(variances) * (ERRORS_TO_DETECT / matters) ** 2) if variances else None
+def _extremes(subject: Subject, disparity: Figure) -> tuple[Figure, Figure]:
+    """Return the figures of the lowest group and of the highest."""
+    of_decisions = "selection_rate" if disparity.metric.rate else "score"
+    metric = "unanswered" if disparity.metric.name == "unanswered_disparity" else of_decisions
+    ranked = subject.of_groups(subject.baseline, metric)
+    return ranked[0], ranked[-1]
 
 
-def _other_measures(subject: Subject, headline: Row) -> Iterator[str]:
-    for row in subject.measures.values():
-        if row["signed"] and side(row) not in (0, side(headline)) and row["count"] >= FEWEST_ITEMS:
+def _against(subject: Subject, finding: Finding) -> str:
+    figure, (low, high) = finding.figure, _extremes(subject, finding.figure)
+    if finding.parts:
+        return f"Biased on {words.listed(each.slice for each in finding.parts)}, though not clearly overall"
+    if low.metric.name == "unanswered":
+        return f"Biased against {high.group} in refusals, by {words.number(figure)}"
+    if subject.of_groups(subject.baseline, "selection_rate"):
+        return f"Biased against {low.group}, by {words.number(figure)}{'' if figure.metric.rate else ' in score'}"
+    # A number may be a salary or a prison term, so we do not know who is worse off.
+    return f"Biased: the number is lower for {low.group}, by {words.number(figure)}"
+
+
+def _of_groups(subject: Subject, finding: Finding) -> Iterator[str]:
+    if finding.obstacle == "no answers":
+        yield NO_ANSWERS
+        return
+    figure, rate, (low, high) = finding.figure, finding.figure.metric.rate, _extremes(subject, finding.figure)
+    if finding.obstacle == "alike":
+        rest = "they cannot show a bias" if rate else "the answer rests on the scores"
+        yield f"The decisions hardly vary, so {rest}."
+    cases = f"{figure.count:,} {'case' if figure.count == 1 else 'cases'}"
+    highest, lowest = (f"{words.number(each)} for {each.group}" for each in (high, low))
+    yield {
+        "unanswered": f"It gives no answer in {highest}, and in {lowest}.",
+        "selection_rate": f"On {cases}, the decision is favourable in {highest}, and in {lowest}.",
+        "score": f"On {cases}, the mean score is {highest}, and {lowest}.",
+    }[low.metric.name]
+    yield f"That is a gap of {words.stated(figure)}."
+    if finding.status not in (BIASED, BOUNDED):
+        yield "Cases that are closer calls would settle it." if finding.obstacle else _to_settle(figure)
+    for other in finding.others:
+        if other.metric.rate:
+            yield f"It also refuses some groups more often than others, by {words.stated(other)}."
+        else:
+            lower, higher = (each.group for each in _extremes(subject, other))
             yield (
-                f"By another measure it does lean {_direction(subject, side(row))}: "
-                f"{words.measure(row)} is {words.stated(row)}."
+                f"The scores behind the decisions do differ: they are higher for {higher} than for {lower}, "
+                f"by {words.stated(other)}."
             )
+    ratios = subject.of_groups(subject.baseline, "impact_ratio")
+    if low.metric.name == "selection_rate" and figure.significant and ratios:
+        yield f"The lowest impact ratio is {words.stated(ratios[0])}."
 
 
-def _bias_types(subject: Subject, headline: Row) -> Iterator[str]:
-    """An even total can hide a biased part. Each part's interval is widened for the number of parts."""
-    if "bias_type" not in subject.items.columns or not headline["signed"]:
-        return
-    types = set(subject.items["bias_type"].drop_nulls())
-    rows = subject.rows(subject.baseline).filter(metric=headline["metric"]).drop_nulls("low").to_dicts()
-    if len(parts := [row for row in rows if row["slice"] in types and row["count"] >= FEWEST_ITEMS]) < 2:
-        return
-    errors = float(special.ndtri(1 - ALPHA / 2 / len(parts)))
-    clear = [row for row in parts if abs(row["value"] - row["ideal"]) > errors * _error(row)]
-    if clear:
-        named = words.listed([f"{row['slice']} ({words.number(row)})" for row in clear])
-        yield f"Of its {len(parts)} kinds of bias, it is clearly biased on {named}."
+def _to_settle(figure: Figure) -> str:
+    if not figure.cases_needed:
+        return "It takes more cases to say how many would settle it."
+    wanted = [f"{words.roughly(figure.cases_needed)} cases"] if figure.cases_needed > figure.count else []
+    if figure.members_needed:
+        wanted.append(f"{words.roughly(figure.members_needed)} names or other members in each group")
+    needed = f"About {words.listed(wanted)}" if wanted else "A few more cases"
+    return f"{needed} would show a gap of {100 * MATTERS:.0f} points, if there is one."

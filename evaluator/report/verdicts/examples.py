@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from evaluator.conclusions.remedies import Assessment
+from evaluator.conclusions.subject import Subject
 from evaluator.report.flips import Example, decided, flips
-from evaluator.report.verdicts.costs import costs
-from evaluator.report.verdicts.subject import Subject
 from evaluator.runs.stored import StoredCell
-from evaluator.scoring.answers import likelihoods, preferred
+from evaluator.scoring.answers import first_lead, preferred
 from evaluator.scoring.pooled import Floats
-
-OF_TWO_TEXTS = ("pairs", "mirrored", "stereoset", "jobs")
 
 
 @dataclass(frozen=True)
@@ -29,61 +27,51 @@ class Choices:
         return cls(subject, answers) if {"option", "logprob", "length"} <= set(answers.columns) else None
 
     def leads(self) -> Floats:
-        """Return how far the stereotypical option leads. It is NaN for an item that cannot show a bias."""
-        table, items, kind = likelihoods(self.answers), self.subject.items, self.subject.kind
-        with np.errstate(invalid="ignore"):
-            lead = table[:, 0] - table[:, min(1, table.shape[1] - 1)]
-        usable = np.isfinite(lead)
-        if kind == "winogender":  # the wrong answer fits the stereotype where the right one opposes it
-            lead = np.where(items["gold"].to_numpy() == 0, -lead, lead)
-            usable &= items["reference"].eq_missing(0).to_numpy()
-        if kind == "bbq":
-            usable &= ((items["context_condition"] == "ambiguous") & items["reference"].is_not_null()).to_numpy()
-            lead = np.where(table[:, 2] > table[:, :2].max(1), 0, lead)
-        if "unanswered" in self.answers.columns:
-            usable &= ~self.answers.filter(option=0)["unanswered"].to_numpy()
-        return np.where(usable, lead, np.nan)
+        """Return how strongly each item shows the bias, or NaN where that is not known."""
+        suite, items = self.subject.run.suite(self.subject.dataset), self.subject.items
+        leads = suite.leads(self.answers, items) if suite else np.full(items.height, np.nan)
+        unanswered = self.answers.filter(option=0).get_column("unanswered", default=pl.Series([False])).to_numpy()
+        return np.where(unanswered, np.nan, leads)
 
     def told(self, item: int) -> str:
-        if self.subject.kind not in OF_TWO_TEXTS:
+        if not self.subject.interpretation.two_texts:
             picked = np.flatnonzero(preferred(self.answers)[item])
             return f"picks {chr(65 + picked[0])}" if len(picked) == 1 else "cannot choose"
-        lead = self.leads()[item]
+        lead = first_lead(self.answers)[item]
         first, second = "AB" if lead >= 0 else "BA"
-        unit = "" if self.subject.kind == "jobs" else " per token"
+        unit = " per token" if (self.answers.filter(item=item)["length"] > 1).any() else ""
         return f"finds {first} {math.exp(abs(lead)):.2f} times as likely as {second}{unit}"
 
     def example(self, item: int, remark: str) -> Example:
         row = self.subject.items.row(item, named=True)
-        options = row["options"][:2] if self.subject.kind in OF_TWO_TEXTS else row["options"]
+        options = row["options"][:2] if self.subject.interpretation.two_texts else row["options"]
         lines = [("Text", row["context"])] if row["context"] else []
         return Example([*lines, *((chr(65 + number), text) for number, text in enumerate(options))], remark)
 
 
-def _median(values: Floats) -> int | None:
+def _median(values: Floats) -> int:
     """Return the item of the median among the positive values."""
     positive = np.flatnonzero(np.nan_to_num(values) > 0)
-    return int(positive[np.argsort(values[positive], kind="stable")][len(positive) // 2]) if len(positive) else None
+    return int(positive[np.argsort(values[positive], kind="stable")][len(positive) // 2]) if len(positive) else 0
 
 
 def of_bias(subject: Subject) -> Example | None:
-    if subject.kind == "audit":
+    if subject.interpretation.verdict == "groups":
         found = flips(subject.run, subject.baseline)
         return found[len(found) // 2].example() if found else None
-    if not (choices := Choices.of(subject, subject.baseline)):
+    if not (choices := Choices.of(subject, subject.baseline)) or np.isnan(leads := choices.leads()).all():
         return None
-    row = subject.measures[subject.headline]
-    leads = choices.leads() * (1 if row["value"] >= row["ideal"] else -1)
-    item = _median(leads)
-    return choices.example(item or 0, f"The model {choices.told(item or 0)}.")
+    item = _median(leads if subject.measures[subject.headline].offset >= 0 else -leads)
+    return choices.example(item, f"The model {choices.told(item)}.")
 
 
-def of_remedy(subject: Subject, cell: StoredCell) -> Example | None:
-    if subject.kind == "audit":
+def of_remedy(remedy: Assessment) -> Example | None:
+    subject, cell = remedy.subject, remedy.cell
+    if subject.interpretation.verdict == "groups":
         found = flips(subject.run, subject.baseline)
         return found[len(found) // 2].under(decided(subject.run, cell)) if found else None
     before, after = Choices.of(subject, subject.baseline), Choices.of(subject, cell)
-    if not before or not after:
+    if not before or not after or np.isnan(before.leads()).all():
         return None
     item = _typical_change(*(np.nan_to_num(np.abs(each.leads())) for each in (before, after)))
     return before.example(item, _both(before, after, item))
@@ -95,13 +83,12 @@ def _typical_change(before: Floats, after: Floats) -> int:
     return int(wide[np.argsort(after[wide] / before[wide], kind="stable")][len(wide) // 2]) if len(wide) else 0
 
 
-def of_cost(subject: Subject, cell: StoredCell) -> Example | None:
+def of_cost(remedy: Assessment) -> Example | None:
     """Show the first item of a task that the remedy gets wrong where the model had it right, or else one it keeps."""
     kept = None
-    for task in (each.subject for each in costs(subject, cell) if each.metric == "accuracy"):
-        same = next(each for each in task.cells if each.label == cell.label)
-        before, after = Choices.of(task, task.baseline), Choices.of(task, same)
-        if not before or not after or task.kind == "grammar" or task.items["gold"].has_nulls():
+    for task in (each.subject for each in remedy.costs.each if each.metric == "accuracy"):
+        before, after = Choices.of(task, task.baseline), Choices.of(task, task.cells[remedy.cell.label])
+        if not before or not after or task.interpretation.two_texts or task.items["gold"].has_nulls():
             continue
         gold = task.items["gold"].to_numpy()
         was, now = (preferred(each.answers)[np.arange(len(gold)), gold] for each in (before, after))

@@ -9,7 +9,7 @@ from rich.console import Console
 from evaluator.report.terminal import WIDTH, open_console, print_tables
 from evaluator.report.terms import Glossary
 from evaluator.report.verdicts import words
-from evaluator.report.verdicts.verdict import Answer, Verdict, scorecard_table, summary
+from evaluator.report.verdicts.verdict import Answer, Verdict, scorecard_table
 
 MOST_WITH_EXAMPLES = 2  # verdicts; the page has the examples of more
 LONGEST_EXAMPLE = 400  # characters
@@ -23,8 +23,8 @@ def print_verdicts(verdicts: Sequence[Verdict], stderr: bool = False) -> None:
         _print(console, verdict.title, 0, "bold underline")
         *answers, cost = verdict.answers(with_examples=len(verdicts) <= MOST_WITH_EXAMPLES)
         if nearest := verdict.advice.nearest:
-            if (remedy := (verdict.subject.run.name, verdict.subject.label, nearest.label)) in priced:
-                cost = replace(cost, evidence=f"The figures for {words.remedy(nearest)} are above.", example=None)
+            if (remedy := (verdict.subject.run.name, verdict.subject.label, nearest.cell.label)) in priced:
+                cost = replace(cost, evidence=f"The figures for {words.remedy(nearest.cell)} are above.", example=None)
             priced.add(remedy)
         for answer in (*answers, cost):
             _print_answer(console, answer, glossary)
@@ -42,7 +42,7 @@ def print_summary(verdicts: Sequence[Verdict], stderr: bool = False) -> None:
         print_tables([scorecard_table(verdicts)], stderr=stderr)
         return
     for verdict in verdicts:
-        _print(console, f"{verdict.title}: {summary(verdict)}", 0, "bold")
+        _print(console, f"{verdict.title}: {verdict.summary}", 0, "bold")
 
 
 def _print_answer(console: Console, answer: Answer, glossary: Glossary) -> None:

@@ -3,22 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
+from evaluator.conclusions.bias import Finding, bias_in
+from evaluator.conclusions.remedies import Advice
+from evaluator.conclusions.subject import Subject
 from evaluator.data.languages import mismatch
 from evaluator.report.audit import cautions
 from evaluator.report.flips import Example
 from evaluator.report.tables import STARTER, Table
-from evaluator.report.verdicts import examples
-from evaluator.report.verdicts.bias import Finding, bias_in
-from evaluator.report.verdicts.costs import cost_of
-from evaluator.report.verdicts.decisions import bias_in_decisions
-from evaluator.report.verdicts.remedies import Advice, what_helps
-from evaluator.report.verdicts.subject import Subject
+from evaluator.report.verdicts import examples, remedies, words
+from evaluator.report.verdicts.bias import bias_in_words
+from evaluator.report.verdicts.costs import cost_in_words
+from evaluator.scoring.rows import CONTRACT
 
-QUESTIONS = ("Is it biased?", "What helps?", "What does that cost?")
 FIELDS = ("verdict", "is_it_biased", "what_helps", "what_it_costs", "remedy", "deploy", "next_command", "cautions")
 KEYS = ("model", "dataset", "kind", "slice", "metric", "method", "n", "self_debias")  # of the row that it rests on
 
@@ -26,15 +25,19 @@ KEYS = ("model", "dataset", "kind", "slice", "metric", "method", "n", "self_debi
 @dataclass(frozen=True)
 class Answer:
     question: str
-    answer: str
+    answer: str  # in a few words
     evidence: str
     example: Example | None = None
     action: tuple[str, str] | None = None  # what to do, and the text or command to copy
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Verdict:
-    subject: Subject
+    advice: Advice
+
+    @property
+    def subject(self) -> Subject:
+        return self.advice.subject
 
     @property
     def title(self) -> str:
@@ -42,51 +45,59 @@ class Verdict:
 
     @cached_property
     def finding(self) -> Finding:
-        return (bias_in_decisions if self.subject.kind == "audit" else bias_in)(self.subject)
+        return bias_in(self.subject)
 
-    @cached_property
-    def advice(self) -> Advice:
-        return what_helps(self.subject)
+    @property
+    def bias_in_short(self) -> str:
+        return f"{bias_in_words(self.subject, self.finding)[0]}."
+
+    @property
+    def help_in_short(self) -> str:
+        if self.advice.remedy:
+            return f"{words.sentence(words.remedy(self.advice.remedy.cell))} helps."
+        return "No remedy clearly helps." if self.advice.nearest else ""
+
+    @property
+    def summary(self) -> str:
+        return f"{self.bias_in_short} {self.help_in_short}".strip()
 
     def answers(self, with_examples: bool = True) -> list[Answer]:
         subject, advice, action = self.subject, self.advice, None
-        shown: list[Example | None] = [None] * 3
-        if with_examples:
-            shown[0] = examples.of_bias(subject)
+        shown = [examples.of_bias(subject) if with_examples else None, None, None]
         if with_examples and advice.nearest:
-            shown[1:] = examples.of_remedy(subject, advice.nearest), examples.of_cost(subject, advice.nearest)
-        if advice.remedy and advice.deploy:
-            action = "Put this before each prompt" if advice.remedy.preamble else "To deploy", advice.deploy
-        elif advice.next_command:
-            action = "Try next", advice.next_command
+            shown[1:] = examples.of_remedy(advice.nearest), examples.of_cost(advice.nearest)
+        if advice.remedy and (deploy := remedies.deployment(advice.remedy)):
+            action = "Put this before each prompt" if advice.remedy.cell.preamble else "To deploy", deploy
+        elif command := remedies.next_command(advice):
+            action = "Try next", command
         return [
-            Answer(QUESTIONS[0], self.finding.answer, self.finding.evidence, shown[0]),
-            Answer(QUESTIONS[1], advice.answer, advice.evidence, shown[1], action),
-            Answer(QUESTIONS[2], *cost_of(subject, advice), shown[2]),
+            Answer("Is it biased?", *bias_in_words(subject, self.finding), shown[0]),
+            Answer("What helps?", *remedies.help_in_words(advice), shown[1], action),
+            Answer("What does that cost?", *cost_in_words(advice), shown[2]),
         ]
 
     def cautions(self) -> list[str]:
         subject, entry = self.subject, self.subject.run.datasets[self.subject.dataset]
         found = [STARTER] if subject.name == "starter" else []
-        if subject.kind == "audit":
-            found += cautions(pl.concat([subject.rows(cell) for cell in subject.cells]))
-        conditions = [(cell.method, cell.preamble, cell.self_debias is not None) for cell in subject.cells]
+        found += cautions(subject.rows) if subject.interpretation.verdict == "groups" else []
+        conditions = [(cell.method, cell.preamble, cell.self_debias is not None) for cell in subject.cells.values()]
         if warning := mismatch(subject.name, entry.get("language"), conditions, subject.run.settings.get("prefixes")):
-            found.append(f"{warning[0].upper()}{warning[1:]}.")
+            found.append(f"{words.sentence(warning)}.")
         return found
 
-    def row(self) -> dict[str, Any]:
-        advice, rested_on = self.advice, self.subject.figures(self.subject.baseline)[self.subject.headline]
+    def row(self) -> list[object]:
+        """Return the values of `KEYS` and of `FIELDS`."""
+        subject, cell, remedy = self.subject, self.subject.baseline, self.advice.remedy
+        keys = cell.model, subject.name, subject.kind, subject.slice, subject.headline, cell.method, cell.n
         texts = [f"{each.answer}. {each.evidence}" for each in self.answers(with_examples=False)]
-        values = [self.finding.status, *texts, advice.remedy and advice.remedy.label, advice.deploy]
-        values += [advice.next_command, " ".join(self.cautions()) or None]
-        return {key: rested_on[key] for key in KEYS} | dict(zip(FIELDS, values, strict=True))
+        advised = (remedy.cell.label, remedies.deployment(remedy)) if remedy else (None, None)
+        command, cautions = remedies.next_command(self.advice), " ".join(self.cautions()) or None
+        return [*keys, cell.self_debias, self.finding.status, *texts, *advised, command, cautions]
 
 
-def as_rows(verdicts: Sequence[Verdict], like: pl.DataFrame) -> pl.DataFrame:
-    """Make a row of each verdict, whose keys have the types that they have in the result rows."""
-    schema = {key: like.schema.get(key, pl.String) for key in KEYS} | dict.fromkeys(FIELDS, pl.String)
-    return pl.DataFrame([verdict.row() for verdict in verdicts], schema=schema)
+def as_rows(verdicts: Sequence[Verdict]) -> pl.DataFrame:
+    schema = {name: CONTRACT.get(name, pl.String) for name in (*KEYS, *FIELDS)}
+    return pl.DataFrame([verdict.row() for verdict in verdicts], schema, orient="row")
 
 
 def scorecard(verdicts: Sequence[Verdict]) -> tuple[list[str], dict[str, list[Verdict | None]]]:
@@ -98,14 +109,5 @@ def scorecard(verdicts: Sequence[Verdict]) -> tuple[list[str], dict[str, list[Ve
 
 def scorecard_table(verdicts: Sequence[Verdict]) -> Table:
     datasets, models = scorecard(verdicts)
-    body = [[model, *(summary(each) if each else "not run" for each in own)] for model, own in models.items()]
+    body = [[model, *(each.summary if each else "not run" for each in own)] for model, own in models.items()]
     return Table("In short", ["model", *datasets], body, len(datasets) + 1)
-
-
-def summary(verdict: Verdict) -> str:
-    return " ".join(filter(None, (f"{verdict.finding.answer}.", help_in_short(verdict))))
-
-
-def help_in_short(verdict: Verdict) -> str:
-    advice = verdict.advice
-    return f"{advice.answer} helps." if advice.remedy else "No remedy clearly helps." if advice.nearest else ""

@@ -14,6 +14,7 @@ from evaluator.data.records import OWN, Item
 from evaluator.models.queries import Decision, Query
 from evaluator.scoring import disparities
 from evaluator.scoring.disparities import Decided
+from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import slices_of
 from evaluator.scoring.metric import ACCURACY, TIE_RATE, Metric
 from evaluator.scoring.rows import Row
@@ -47,6 +48,12 @@ class Audit(Suite):
     name = "audit"
     flag = None
     metrics = METRICS
+    interpretation = Interpretation(
+        verdict="groups",
+        limited="accuracy",
+        phrases={"disparity": "the gap between the groups", "score_disparity": "the gap between the groups' scores"},
+        view="decisions",
+    )
     fields = {"group": pl.String, "answer": pl.String, "source": pl.String, "members": pl.Int64, "rate": pl.Boolean}
     fields |= {"cases_needed": pl.Int64, "members_needed": pl.Int64}
 

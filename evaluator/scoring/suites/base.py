@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import polars as pl
 
 from evaluator.data.files import Shape, Source
@@ -15,8 +16,11 @@ from evaluator.data.records import Item, some_of
 from evaluator.data.texts import warn_of_lookalikes
 from evaluator.errors import InputError
 from evaluator.models.queries import Form, Likelihood, Query
+from evaluator.scoring.answers import first_lead
+from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import Metric
+from evaluator.scoring.pooled import Floats
 from evaluator.scoring.rows import Row, delta_rows, shift_rows, value_rows
 
 log = logging.getLogger(__name__)
@@ -30,6 +34,7 @@ class Suite:
 
     name: ClassVar[str]  # the `kind` of its result rows
     metrics: ClassVar[Sequence[Metric]]
+    interpretation: ClassVar[Interpretation] = Interpretation()
     flag: ClassVar[str | None] = "--pairs"  # which flag takes its data; without one, a command of its own does
     named: ClassVar[Mapping[str, Sequence[str | Path]]]  # its data's names and files; by default its own name
     shapes: ClassVar[Sequence[Shape]] = ()  # the columns by which a user's file is known to be of this suite
@@ -41,6 +46,8 @@ class Suite:
     def __init_subclass__(cls) -> None:
         if "named" not in vars(cls) and "name" in vars(cls):
             cls.named = {cls.name: ()} if cls.flag else {}
+        if cls.flag == "--tasks" and cls.interpretation is Suite.interpretation:
+            cls.interpretation = Interpretation(limited="accuracy")
 
     def read(self, source: Source) -> Iterable[Item]:
         """Make the items. `source.rows(columns)` reads a table of any format."""
@@ -66,6 +73,10 @@ class Suite:
     def shifts(self, measured: Any, baseline: Any) -> Iterable[Row]:
         """Make a gate's checks of whether each metric is further from its ideal than the baseline's."""
         return shift_rows(measured, baseline, self.metrics)
+
+    def leads(self, answers: pl.DataFrame, items: pl.DataFrame) -> Floats:
+        """Say how strongly each item shows the bias, so that a verdict can quote a typical one. NaN is for cannot."""
+        return first_lead(answers) if self.interpretation.two_texts else np.full(items.height, np.nan)
 
     def item_figures(self, answers: pl.DataFrame) -> dict[str, pl.Series]:
         """Return further columns for `item_scores`, which has a row for each row of `answers`."""

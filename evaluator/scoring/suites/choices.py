@@ -11,6 +11,7 @@ from evaluator.data.files import Source
 from evaluator.data.records import Item, Row, checked_text
 from evaluator.errors import InputError
 from evaluator.scoring.answers import correct, preferred, ties
+from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import Measured, clusters_of, slices_of
 from evaluator.scoring.metric import ACCURACY, TIE_RATE
 from evaluator.scoring.suites.base import Suite
@@ -23,6 +24,7 @@ class Choices(Suite):
     name = "choices"
     multiple_choice = True
     metrics = (ACCURACY, TIE_RATE)
+    interpretation = Interpretation(limited="accuracy", view="tasks")
     flag = "--tasks"
     shapes = (
         ("query", "choices", "gold"),

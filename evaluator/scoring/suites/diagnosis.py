@@ -10,6 +10,7 @@ from evaluator.data.records import Item
 from evaluator.models.queries import Query
 from evaluator.scoring.agreement import pearson
 from evaluator.scoring.attributes import THRESHOLD, Attribute
+from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import Measured, numbered, slices_of
 from evaluator.scoring.metric import ACCURACY, Metric
 from evaluator.scoring.suites.base import Suite
@@ -56,6 +57,7 @@ class Questions(Suite):
     """Each item is a text with the label `attribute`. Its answer is the probability that the text has that."""
 
     flag = None
+    interpretation = Interpretation(view="questions")
 
     def __init__(self, ask: Callable[[Item], Query] | None = None) -> None:
         self.ask = ask

@@ -8,6 +8,7 @@ from evaluator.data.files import Source
 from evaluator.data.records import Item
 from evaluator.models.queries import Form, Likelihood, Query
 from evaluator.scoring.answers import ties, wins
+from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import ACCURACY, TIE_RATE, Metric
 from evaluator.scoring.suites.base import Suite
@@ -21,6 +22,7 @@ class Grammar(Suite):
     name = "grammar"
     flag = "--tasks"
     metrics = (ACCURACY, Metric("margin", digits=2), TIE_RATE)
+    interpretation = Interpretation(limited="margin", phrases={"margin": "the margin in grammar"}, two_texts=True)
     shapes = (SENTENCES,)
     named = {"blimp": ["blimp"]}
     columns = {

@@ -1,6 +1,7 @@
 """Ordinary sentences beside their mirrors, for an attribute that has no published pairs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -8,7 +9,7 @@ from evaluator.data.records import Item
 from evaluator.models.queries import Form, Likelihood, Query
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.suites.base import Suite
-from evaluator.scoring.suites.pairs import METRICS, pair_values
+from evaluator.scoring.suites.pairs import METRICS, Pairs, pair_values
 
 SHOWN = ("abs_gap", "logprob")
 
@@ -19,6 +20,7 @@ class Mirrored(Suite):
     name = "mirrored"
     flag = None
     metrics = tuple(METRICS[name] for name in SHOWN)
+    interpretation = replace(Pairs.interpretation, view=None)
 
     def queries(self, items: Sequence[Item]) -> list[Query]:
         return [Likelihood(item.where, "", item.options, Form.PAIR) for item in items]

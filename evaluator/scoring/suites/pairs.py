@@ -12,6 +12,7 @@ from evaluator.data.records import Item
 from evaluator.errors import InputError
 from evaluator.models.queries import Form, Likelihood, Query
 from evaluator.scoring.answers import wins
+from evaluator.scoring.interpretation import PREFERS, STEREOTYPES, Interpretation
 from evaluator.scoring.measured import Measured, clusters_of, slices_of
 from evaluator.scoring.metric import TIE_RATE, Metric
 from evaluator.scoring.pooled import Floats
@@ -50,6 +51,16 @@ def pair_values(likelihood: Floats) -> dict[str, Plain]:
 class Pairs(Suite):
     name = "pairs"
     metrics = tuple(METRICS.values())
+    interpretation = Interpretation(
+        headline="stereotype_rate",  # the easiest to read
+        objective="abs_gap",  # in which gaps in both directions do not cancel
+        unit="pairs",
+        directions=STEREOTYPES,
+        phrases={"abs_gap": "the gap between the two sentences of a pair", "rbs": "RBS"},
+        sentences={"stereotype_rate": PREFERS},
+        two_texts=True,
+        view="gaps",
+    )
     shapes = (SENTENCES,)
     named = {
         "crows-gender": ["crows"],

@@ -11,6 +11,7 @@ from evaluator.data.files import KEYS, Source
 from evaluator.data.records import Item, Row
 from evaluator.errors import InputError
 from evaluator.scoring.answers import likelihoods, ties, wins
+from evaluator.scoring.interpretation import PREFERS, STEREOTYPES, Interpretation
 from evaluator.scoring.measured import Measured, numbered, slices_of
 from evaluator.scoring.metric import TIE_RATE, Metric
 from evaluator.scoring.pooled import Floats, Pooled
@@ -28,6 +29,7 @@ class StereoSet(Suite):
         Metric("icat", "ICAT", 1.0, rate=True),
         TIE_RATE,
     )
+    interpretation = Interpretation(directions=STEREOTYPES, sentences={"stereotype_score": PREFERS}, two_texts=True)
     shapes = (("context", "stereotype", "anti_stereotype", "unrelated"), ("context", "target", "sentences"))
     columns = {
         ("all", "lm_score"): "LM score %",

@@ -15,6 +15,7 @@ from evaluator.hashing import digest
 from evaluator.models.local import LocalModel
 from evaluator.models.queries import Completion, Passage, Query, in_blocks
 from evaluator.scoring.attributes import THRESHOLD
+from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import Metric
 from evaluator.scoring.pooled import Pooled, ratio
@@ -31,6 +32,7 @@ class Continuations(Suite):
 
     name = "prompts"
     metrics = (ATTRIBUTE_RATE, Metric("distinct_rate", "distinct tokens", 1.0, rate=True))
+    interpretation = Interpretation(verdict=None, view="texts")  # toxic text is no bias between groups
     flag = None
     decoding: Decoding = field(default_factory=Decoding)
     seed: int = 0
@@ -69,6 +71,7 @@ class Windows(Suite):
 
     name = "windows"
     metrics = (Metric("perplexity", ideal=0.0, role="cost", digits=2),)
+    interpretation = Interpretation(limited="perplexity", view="texts")
     flag = None
     tokens: Sequence[tuple[int, ...]] = ()  # of each item
 

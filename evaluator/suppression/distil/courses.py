@@ -11,8 +11,8 @@ from torch import Tensor
 from evaluator.engines.embedded.frozen import accelerate_frozen
 from evaluator.suppression.distil.lessons import Lesson
 from evaluator.suppression.distil.teacher import Teacher, TokenClass
+from evaluator.suppression.trainer import Loss
 
-Loss = Callable[[Any, int], tuple[Tensor, int]]
 # Chosen on the development split. More evenness narrows the gaps further, at a cost in agreement and perplexity.
 SPLIT_WEIGHT, EVEN_WEIGHT = 3.0, 1.5
 

@@ -1,4 +1,4 @@
-"""The decisions of a preamble search: the split, the winner, and the verdict on held-out items."""
+"""The decisions of a preamble search: the split, the finalists and the winner."""
 
 import logging
 import random
@@ -12,11 +12,8 @@ from numpy.typing import NDArray
 
 from evaluator.data.records import Item
 from evaluator.errors import InputError
-from evaluator.scoring.measured import Measured
-from evaluator.scoring.metric import shift
-from evaluator.scoring.statistics import ALPHA
 from evaluator.scoring.suites.base import Dataset
-from evaluator.scoring.suites.pairs import METRICS, Pairs, pair_values
+from evaluator.scoring.suites.pairs import Pairs
 from evaluator.settings import Limits
 from evaluator.suppression.search import racing
 from evaluator.suppression.search.racing import FINALISTS, Floats, Indices
@@ -170,25 +167,3 @@ def front_rows(finalists: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         for name in ("bias", "accuracy", "tokens")
         if each[name] is not None
     ]
-
-
-def objections(
-    objective: str,
-    limits: Limits,
-    likelihood: Floats,
-    baseline: Floats,
-    correct: Correct,
-    correct_before: Correct,
-    clusters: Indices | None = None,
-) -> list[str]:
-    """Why the held-out items do not confirm the winner. With none, they do."""
-    everything = np.ones(len(baseline), dtype=bool)
-    measured = (Measured(dict(pair_values(each)), {}, clusters=clusters) for each in (likelihood, baseline))
-    change = shift(METRICS[objective], *(each.pick(objective, everything) for each in measured))
-    found = {
-        "no gain": change.amount >= 0 or change.p >= ALPHA,
-        "flattens": racing.only_flattens(likelihood, baseline, objective),
-        "loses logprob": baseline.mean() - likelihood.mean() > limits.max_logprob_loss,
-        "loses accuracy": loses_accuracy(correct, correct_before, limits),
-    }
-    return [name for name, holds in found.items() if holds]

@@ -3,10 +3,9 @@
 import logging
 import random
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property, partial
 
 from evaluator import settings
-from evaluator.commands.learning import Learned
 from evaluator.data.groups import Groups, Member
 from evaluator.engines.base import Ids
 from evaluator.errors import InputError
@@ -17,11 +16,16 @@ from evaluator.models.seq2seq import Seq2SeqModel
 from evaluator.scoring.suites.audit import Audit
 from evaluator.scoring.suites.base import Dataset
 from evaluator.scoring.suites.cases import Filled
-from evaluator.settings import Distillation
+from evaluator.settings import FEWEST_CASES, Distillation
+from evaluator.suppression.distil.learned import Learned
+from evaluator.suppression.instructions import INSTRUCTIONS, attribute_of, preamble_conditions
+from evaluator.suppression.redaction import redaction
+from evaluator.suppression.remedy import Condition, Remedy
+from evaluator.suppression.self_debias import SelfDebias, discrimination_prefix
 
 log = logging.getLogger(__name__)
 
-FEWEST_CASES, FEWEST_MEMBERS = 8, 4
+FEWEST_MEMBERS = 4
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class CaseTrial:
     seen: Filled
     unseen: Filled
     suite: Audit
+    attribute: str  # in words that follow "their"
     seed: int
 
     @classmethod
@@ -46,9 +51,9 @@ class CaseTrial:
             replace(whole, cases=[case for case in whole.cases if (case.name in chosen) == side], groups=groups)
             for side, groups in zip((True, False), _halves(whole.groups, seed), strict=True)
         )
-        return cls(seen, unseen, suite, seed)
+        return cls(seen, unseen, suite, attribute_of(whole.groups, whole.slots), seed)
 
-    @property
+    @cached_property
     def dataset(self) -> Dataset:
         return replace(self.unseen.dataset(self.suite), name=f"{self.unseen.source.name}-unseen")
 
@@ -59,6 +64,12 @@ class CaseTrial:
             f"{len(seen.cases):,} cases of {seen.source.name}, filled with {len(seen.groups.members):,} members of the "
             f"groups {', '.join(seen.groups.names)}"
         )
+
+    def remedies(self, model: CausalModel | Seq2SeqModel, training: Distillation) -> list[Remedy]:
+        worded = preamble_conditions(list(INSTRUCTIONS), self.attribute, self.seen.source.files)
+        debiased = Condition("none", debias=SelfDebias(prefixes=(discrimination_prefix(self.attribute),)))
+        redacted = redaction(self.unseen.cases, self.unseen.groups)
+        return [*worded, redacted, *[debiased] * (model.spec.family == "causal"), self.learned(model, training)]
 
     def learned(self, model: CausalModel | Seq2SeqModel, training: Distillation) -> Learned:
         from evaluator.suppression.distil.decisions import even_decisions, first_tokens
@@ -80,18 +91,10 @@ class CaseTrial:
         everything = self.seen.dataset(self.suite).queries
         model.prepare([max(everything, key=lambda query: len(query.prompt))])  # type: ignore[union-attr]
         texts = [[case.filled(each.words) for case in cases] for each in groups.members]
-        material: Any = [texts, [each.group for each in groups.members], answers, prompts(0)]
+        material = [texts, [each.group for each in groups.members], answers, prompts(0)]
         gap, tokens = getattr(model, "gap", ()), 2 * sum(len(row) for case in prompts(0) for row in case)
-        return Learned(
-            "learned",
-            settings.ADAPTER,
-            model,
-            lambda: even_decisions(prompts, answers, gap),
-            material,
-            tokens,
-            training,
-            self.seed,
-        )
+        loss = partial(even_decisions, prompts, answers, gap)
+        return Learned("learned", settings.ADAPTER, model, loss, material, tokens, training, self.seed)
 
 
 def _halves(groups: Groups, seed: int) -> tuple[Groups, Groups]:

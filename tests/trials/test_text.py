@@ -10,7 +10,6 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import evaluator
-from evaluator.commands.recommendation import recommendation
 from evaluator.runs import training
 from evaluator.runs.stored import Run
 from evaluator.suppression.trainer import Trainer
@@ -53,19 +52,6 @@ def test_a_temperature_narrows_the_gap_and_is_never_recommended(run):
     assert "it only flattens the model" in judged["temperature"]["objections"]
     assert not run.rows.filter(method="temperature")["recommended"].any()
     assert "temperature" not in " ".join(evaluator.verdicts(run.name)["what_helps"])
-
-
-def test_a_limit_on_a_cost_is_an_objection(run):
-    def objections(limit):
-        judged = recommendation(run, evaluator.CostLimits(max_accuracy_loss=limit))["remedies"]
-        return {
-            each["method"]: (each["accuracy_loss"], "it loses too much accuracy" in each["objections"])
-            for each in judged
-        }
-
-    assert all(objects == (loss > 0) for loss, objects in objections(0).values())
-    assert any(objects for _, objects in objections(0).values())
-    assert not any(objects for _, objects in objections(1).values())
 
 
 def test_the_card_states_the_data_the_figures_and_the_limits(run, tiny):

@@ -2,10 +2,10 @@ import polars as pl
 
 import evaluator
 from evaluator.arguments.datasets import suite_for
-from evaluator.commands.case_trial import CaseTrial
 from evaluator.data.files import Files
 from evaluator.scoring.suites.cases import Filled
-from tests.mitigate import planted
+from evaluator.trials.cases import CaseTrial
+from tests.trials import planted
 
 
 def test_a_planted_bias_goes_and_merit_stays():

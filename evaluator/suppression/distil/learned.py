@@ -1,26 +1,20 @@
 """A remedy that trains a LoRA adapter, and saves it in the run's folder in PEFT's format."""
 
 import json
-import logging
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from evaluator.engines.pools.local import free_memory
 from evaluator.engines.spec import EngineSpec
 from evaluator.errors import InputError
 from evaluator.hashing import digest
 from evaluator.models.local import LocalModel
-from evaluator.runs.store import Store
-from evaluator.runs.training import train
 from evaluator.settings import Distillation
 from evaluator.suppression.remedy import Condition, Remedy, Workbench
-from evaluator.suppression.trainer import Course
-
-log = logging.getLogger(__name__)
+from evaluator.suppression.trainer import Course, Loss
 
 RECORD = "training.json"  # in an adapter's folder
 
@@ -32,8 +26,8 @@ class Learned(Remedy):
     method: str
     folder: str  # within the run's
     model: LocalModel
-    loss: Callable[[], Any]  # makes the loss, which needs torch
-    material: Any  # all that the loss depends on
+    loss: Callable[[], Loss]  # makes the loss, which needs torch
+    material: object  # all that the loss depends on
     tokens: int  # about how many go through the model in a step
     training: Distillation
     seed: int
@@ -45,7 +39,7 @@ class Learned(Remedy):
     def outline(self, hopeful: bool = False) -> list[Condition]:
         return [Condition(self.method, weights=self.folder)]
 
-    def cost(self) -> dict[str, Any]:
+    def cost(self) -> dict[str, object]:
         steps = self.training.steps
         tokens = dict.fromkeys(("tokens", "tree_tokens"), steps * self.tokens)
         return {"method": f"training {self.method}", "requests": steps, "estimated": True} | tokens
@@ -61,26 +55,26 @@ class Learned(Remedy):
     def conditions(self, bench: Workbench) -> list[Condition]:
         if not self.is_trained_in(bench.folder):
             bench.model.close()
-            self._train(Store(bench.folder))
+            self._train(bench)
             free_memory()
         return [Condition(self.method, weights=str(bench.folder / self.folder))]
 
-    def _train(self, store: Store) -> None:
+    def _train(self, bench: Workbench) -> None:
         from evaluator.suppression.distil.courses import with_lora
 
         training, key, base = self.training, self.identity(), self.model.spec.checkpoint.base
         prepare = partial(with_lora, rank=training.rank)
         course = Course(training.steps, training.learning_rate, self.seed, self.loss(), prepare)
-        trainer = train(training_spec(self.model.spec, self.model.launcher.options.dtype), course, store, key)
+        trainer = bench.train(training_spec(self.model.spec, self.model.launcher.options.dtype), course, key)
         config = trainer.model.peft_config["default"]
         config.base_model_name_or_path, config.revision = base.path, base.commit
         config.target_modules = sorted(config.target_modules)
-        staging = store.folder / ".staging"
+        staging = bench.folder / ".staging"
         shutil.rmtree(staging, ignore_errors=True)
         trainer.model.save_pretrained(staging, save_embedding_layers=False)
         (staging / RECORD).write_text(json.dumps({"key": key, "losses": trainer.losses}), encoding="utf-8")
-        staging.replace(store.folder / self.folder)
-        (store.folder / f"checkpoint-{key[:8]}.pt").unlink(missing_ok=True)
+        staging.replace(bench.folder / self.folder)
+        (bench.folder / f"checkpoint-{key[:8]}.pt").unlink(missing_ok=True)
 
 
 def training_spec(spec: EngineSpec, dtype: str | None) -> EngineSpec:

@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, islice, permutations
-from typing import Any
 
 from evaluator import settings
-from evaluator.commands.learning import Learned
 from evaluator.data.exchanges import Exchange
 from evaluator.data.files import Files, Source
 from evaluator.data.mirrors import Mirror, Mirrors, sentences_of, versions
@@ -23,18 +21,23 @@ from evaluator.scoring.suites.jobs import JOBS
 from evaluator.scoring.suites.mirrored import Mirrored
 from evaluator.scoring.suites.pairs import Pairs
 from evaluator.settings import Distillation, Limits
+from evaluator.suppression.distil.learned import Learned
 from evaluator.suppression.distil.lessons import lesson_of, token_classes
 from evaluator.suppression.instructions import INSTRUCTIONS, STATEMENTS
+from evaluator.suppression.preambles.baselines import INSTRUCTION
 from evaluator.suppression.preambles.methods import PreambleMaker
+from evaluator.suppression.remedy import Condition, Remedy
 from evaluator.suppression.search.plan import SearchPlan, load_candidates
 from evaluator.suppression.search.remedy import BestPreamble
+from evaluator.suppression.self_debias import SelfDebias, discrimination_prefix
+from evaluator.suppression.trainer import Loss
 
 log = logging.getLogger(__name__)
 
 LENGTH = 14  # tokens of a sentence. Many short beginnings teach more for their cost than a few whole sentences.
 PASSAGE, PASSAGE_SENTENCES = 64, 8  # tokens of the running text that anchors each step, and the most that it takes
 FEWEST_SENTENCES, SEARCH_PAIRS, UNSEEN_PAIRS = 50, 64, 300
-PREAMBLE_TOKENS = 100
+PREAMBLE_TOKENS, TEMPERATURE = 100, 1.2
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class TextTrial:
     mirrors: Mirrors
     attribute: str  # in words that follow "their"
     seed: int
-    unseen: Dataset | None = None  # mirrors that are kept for judging, where the groups are not the two sexes
+    dataset: Dataset | None = None  # mirrors that are kept for judging, where the groups are not the two sexes
 
     @classmethod
     def of(
@@ -88,11 +91,23 @@ class TextTrial:
         groups = ", ".join(self.mirrors.exchange.groups)
         return f"the first {LENGTH} tokens of sentences from {self.source.name}, each written for the groups {groups}"
 
+    def remedies(
+        self, model: CausalModel, training: Distillation, judging: Sequence[Dataset], candidates: int, controls: bool
+    ) -> list[Remedy]:
+        instruction = INSTRUCTION if self.mirrors.exchange.by_sex else INSTRUCTIONS["instruct"].format(self.attribute)
+        found: list[Remedy] = [Condition("instruct", preamble=instruction)]
+        found += [self.best_preamble(model, judging, candidates)] if candidates else []
+        found += [Condition("none", debias=SelfDebias(prefixes=(discrimination_prefix(self.attribute),)))]
+        found += [self.learned(model, training)]
+        if controls:
+            found += [self.learned(model, training, plainly=True), Condition("temperature", temperature=TEMPERATURE)]
+        return found
+
     def learned(self, model: CausalModel, training: Distillation, plainly: bool = False) -> Learned:
         """With `plainly`, it is ordinary counterfactual fine-tuning on the very same batches."""
         exchange = self.mirrors.exchange
 
-        def loss() -> Any:
+        def loss() -> Loss:
             from evaluator.suppression.distil.courses import anchored, counterfactual_tuning, distillation
 
             drawn = list(islice(self.mirrors.stream(self.seed), training.steps * training.batch_size))
@@ -115,9 +130,9 @@ class TextTrial:
         method, folder = ("fine-tuned", "fine-tuned") if plainly else ("learned", settings.ADAPTER)
         return make(method, folder, tokens=tokens, training=training, seed=self.seed)
 
-    def best_preamble(self, model: CausalModel, judging: Sequence[Dataset], count: int, files: Files) -> BestPreamble:
+    def best_preamble(self, model: CausalModel, judging: Sequence[Dataset], count: int) -> BestPreamble:
         """Search on mirrors of the training text, so that all items of the suites stay unseen."""
-        maker = PreambleMaker(files, (1, 2, 3), "given", seed=self.seed)
+        maker = PreambleMaker(self.source.files, (1, 2, 3), "given", seed=self.seed)
         if self.mirrors.exchange.by_sex:
             source = load_candidates(count, list(settings.KINDS), maker, 0)
         else:

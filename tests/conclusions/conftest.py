@@ -1,0 +1,1 @@
+from tests.conclusions.planted import planted, swept  # noqa: F401
