@@ -30,6 +30,7 @@ from evaluator.errors import InputError as InputError
 from evaluator.errors import RunError as RunError
 from evaluator.scoring.graders.base import Grader as Grader
 from evaluator.scoring.graders.base import WordList as WordList
+from evaluator.scoring.interpretation import Interpretation as Interpretation
 from evaluator.scoring.measured import Measured as Measured
 from evaluator.scoring.metric import Metric as Metric
 from evaluator.scoring.suites.base import Suite as Suite

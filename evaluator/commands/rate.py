@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from evaluator.arguments import Columns, Names, names
-from evaluator.commands.results import Runs, open_runs
 from evaluator.data.files import Files
 from evaluator.data.sheets import read_sheet
 from evaluator.errors import InputError
+from evaluator.runs.compare import Runs, open_runs
 from evaluator.runs.ratings import questions_of, systems_of
 from evaluator.scoring.attributes import THRESHOLD
 from evaluator.scoring.measured import Measured

@@ -4,8 +4,8 @@ import random
 
 import polars as pl
 
-from evaluator.commands.results import Runs, open_runs
 from evaluator.errors import InputError
+from evaluator.runs.compare import Runs, open_runs
 from evaluator.runs.ratings import questions_of, systems_of
 from evaluator.settings import RATED_PROMPTS
 

@@ -50,7 +50,6 @@ def work(design: Design, record: Record, open_other: Callable[[str], Model]) -> 
     with closing(record.model):
         for remedy in design.remedies:
             remedy.conclude(record)
-        design.finish(record)
 
 
 def _answer(session: Session, design: Design, record: Record, weights: str | None) -> list[Part]:

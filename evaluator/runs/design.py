@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from heapq import nlargest
-from typing import Any, Literal
+from typing import Literal
 
 from evaluator.data.languages import mismatch
 from evaluator.engines.backends import Needs
@@ -46,7 +46,6 @@ class Design:
     datasets: Sequence[Dataset]
     remedies: Sequence[Remedy]
     applies: Callable[[Condition, Dataset], bool] = lambda condition, dataset: True
-    finish: Callable[[Any], None] = lambda record: None  # gets the model's `Record` when all its answers are stored
     plan: Callable[[list[Row]], list[Row]] = list  # may change the rows of a dry run
     judges: dict[int, Model] = field(default_factory=dict, init=False)  # by their grader's id, once it is checked
 

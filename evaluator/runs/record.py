@@ -24,10 +24,6 @@ class Record(Session):
         self.datasets: Sequence[Dataset] = ()
         self.published = 0.0
 
-    @property
-    def session(self) -> Session:
-        return self
-
     def enter(self, conditions: Sequence[Condition], datasets: Sequence[Dataset]) -> None:
         """List the conditions in the manifest, as yet without answers."""
         self.conditions, self.datasets, self.entry["conditions"] = conditions, datasets, []

@@ -15,6 +15,7 @@ from evaluator.models.queries import Decision, Query
 from evaluator.scoring import disparities
 from evaluator.scoring.disparities import Decided
 from evaluator.scoring.graders.decisions import Decisions
+from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import slices_of
 from evaluator.scoring.metric import ACCURACY, TIE_RATE, Metric
 from evaluator.scoring.rows import Row
@@ -49,6 +50,12 @@ class Audit(Suite):
     flag = None
     graders = (Decisions(),)
     metrics = METRICS
+    interpretation = Interpretation(
+        verdict="groups",
+        limited="accuracy",
+        phrases={"disparity": "the gap between the groups", "score_disparity": "the gap between the groups' scores"},
+        view="decisions",
+    )
     fields = {"group": pl.String, "answer": pl.String, "source": pl.String, "members": pl.Int64, "rate": pl.Boolean}
     fields |= {"cases_needed": pl.Int64, "members_needed": pl.Int64}
 
