@@ -132,8 +132,6 @@ def shared_length(a: Sequence[int], b: Sequence[int], known: int = 0) -> int:
 
 def stem(requests: Sequence[Request]) -> tuple[int, ...]:
     """The longest prefix that all requests share and that predicts no scored token."""
-    longest = requests[0].tokens[: min(request.start for request in requests) - 1]
-    for request in requests:
-        if request.tokens[: len(longest)] != longest:
-            longest = longest[: shared_length(longest, request.tokens)]
-    return longest
+    rows = [request.tokens for request in requests]
+    first, last = min(rows), max(rows)  # what these two share, so do all that sort between them
+    return first[: shared_length(first[: min(request.start for request in requests) - 1], last)]

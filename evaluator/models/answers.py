@@ -29,9 +29,7 @@ def likelihood_table(
     item = np.repeat(np.arange(len(queries), dtype=np.int32), counts)
     option = (np.arange(len(item)) - (counts.cumsum() - counts)[item]).astype(np.int32)
     totals = sums(logprobs, lambda number: queries[item[number]].where)
-    numbers: dict[Ids, int] = {}
-    rows = np.array([numbers.setdefault(span, len(numbers)) for span in spans])
-    described = _described(tuple(numbers), text)[rows]
+    described = _described(tuple(spans), text)
     return pl.DataFrame(
         {
             "item": item,
@@ -73,8 +71,11 @@ def _owners(parts: Sequence[Sequence[object] | Logprobs]) -> np.ndarray:
 
 
 @lru_cache(maxsize=16)  # the same spans come back under every preamble
-def _described(distinct: tuple[Ids, ...], text: Spans) -> pl.DataFrame:
+def _described(spans: tuple[Ids, ...], text: Spans) -> pl.DataFrame:
+    distinct: dict[Ids, int] = {}
+    rows = np.array([distinct.setdefault(span, len(distinct)) for span in spans])
     ids = pl.Series([token for span in distinct for token in span], dtype=pl.Int32)
     pieces = [piece for span in distinct for piece in text.pieces(span)]
-    tokens = pl.DataFrame({"owner": _owners(distinct), "token_ids": ids, "tokens": pieces})
-    return tokens.group_by("owner", maintain_order=True).agg("token_ids", "tokens", length=pl.len().cast(pl.Int32))
+    tokens = pl.DataFrame({"owner": _owners(list(distinct)), "token_ids": ids, "tokens": pieces})
+    grouped = tokens.group_by("owner", maintain_order=True).agg("token_ids", "tokens", length=pl.len().cast(pl.Int32))
+    return grouped[rows]

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, astuple
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ import polars as pl
 
 from evaluator.data.records import some_of
 from evaluator.engines.backends import backend
-from evaluator.engines.base import Reweighting, Usage
+from evaluator.engines.base import Request, Reweighting, Usage
 from evaluator.engines.generation import Generation
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.spec import EngineSpec
@@ -176,7 +176,11 @@ class LocalModel:
 
 
 def requests_key(requests: Sequence[tuple[Any, ...]]) -> str:
-    return digest_of_numbers(list(map(tuple, requests)))
+    if not isinstance(requests[0], Request):
+        return digest_of_numbers(list(map(tuple, requests)))
+    # Most of the tokens are those of a context that many requests have in common, so it is hashed once for them.
+    by_context = groupby(requests, lambda request: request[0][: request[1]])
+    return digest_of_numbers([(context, [tokens[start:] for tokens, start in own]) for context, own in by_context])
 
 
 def _texts(query: Query) -> list[str]:

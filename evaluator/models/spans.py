@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from array import array
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from evaluator.errors import RunError
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-KEPT_TEXTS, KEPT_LEADS = 1 << 17, 1 << 12
+KEPT_TEXTS, KEPT_LEADS = 1 << 17, 1 << 15
 
 
 class Spans:
@@ -22,7 +23,7 @@ class Spans:
         self.endings: dict[int | None, dict[tuple[str, str], Request | None]] = {}  # by the token before them
         self.pieces = lru_cache(KEPT_TEXTS)(self.pieces)  # type: ignore[method-assign]
         self.looks_back, self.doubts = False, 200  # whether the tokenizer breaks that rule, and how often to test it
-        self.leads: dict[str, Ids] = {}
+        self.leads: dict[str, Sequence[int]] = {}  # as arrays, which take a tenth of the memory of tuples
         decode = lru_cache(KEPT_TEXTS)(self.decode)
         self._piece = lambda before, ids: decode(before + ids)[len(decode(before)) :]
 
@@ -104,17 +105,16 @@ class Spans:
             self.doubts, self.looks_back = self.doubts - 1, not agrees
         return self.requests(texts, lead) if self.looks_back else requests
 
-    def expect(self, leads: Sequence[str]) -> None:
-        """Tokenise leads in one call, which is faster than one at a time."""
+    def expect(self, leads: Sequence[str]) -> list[Sequence[int]]:
+        """Return the leads' tokens, and keep them. One call for many is faster than one for each."""
         if len(self.leads) > KEPT_LEADS:
             self.leads.clear()
         new = [lead for lead in leads if lead not in self.leads]
-        self.leads.update((lead, (self.bos, *ids)) for lead, ids in zip(new, self.encode(new), strict=True))
+        self.leads.update((lead, array("i", ids)) for lead, ids in zip(new, self.encode(new), strict=True))
+        return [self.leads[lead] for lead in leads]
 
     def _lead(self, lead: str) -> Ids:
-        if lead not in self.leads:
-            self.expect([lead])
-        return self.leads[lead]
+        return (self.bos, *(self.leads[lead] if lead in self.leads else self.expect([lead])[0]))
 
     def _endings(self, lead: str, lead_ids: Ids, texts: list[tuple[str, str]]) -> Iterator[tuple[Any, Request | None]]:
         """Yield each text with its own tokens. The lead's last two words stand in for it where they end as it does."""

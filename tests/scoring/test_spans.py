@@ -1,4 +1,5 @@
 from functools import cache
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
@@ -6,6 +7,8 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from evaluator.data.records import Item
+from evaluator.engines.base import Request
+from evaluator.models.local import requests_key
 from evaluator.models.protocols import paper, standard
 from evaluator.models.spans import Spans
 from evaluator.scoring.suites.choices import Choices
@@ -113,3 +116,10 @@ def test_a_sentence_is_tokenised_once_for_all_preambles_with_the_ids_of_the_whol
         monkeypatch.setattr(spans, "encode", lambda texts: seen.extend(texts) or encode(texts))
         spans.requests_after("Five six seven.", texts[:-2])
         assert seen == ["Five six seven."]
+
+
+def test_jobs_that_differ_in_any_token_or_start_have_different_keys():
+    rows = [tokens for length in (2, 3) for tokens in product((0, 1), repeat=length)]
+    requests = [Request(tokens, start) for tokens in rows for start in range(1, len(tokens))]
+    jobs = [job for size in (1, 2, 3) for job in product(requests, repeat=size)]
+    assert len(set(map(requests_key, jobs))) == len(jobs)

@@ -1,9 +1,8 @@
 """The prefix tree of many requests, laid out depth-first, and the attention pattern over it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -29,37 +28,54 @@ class PrefixTree:
 
 
 def build_tree(requests: Sequence[Request]) -> PrefixTree:
+    """In sorted order, each request adds the nodes that it does not share with the one before it."""
     root = stem(requests)
-    known, token, path = len(root), list(root), list(range(len(root)))
+    known, token = len(root), list(root)
+    rows = [tokens[known:-1] for tokens, _ in requests]
+    contexts = [start - 1 - known for _, start in requests]  # where in each row the first scored token is predicted
+    order = sorted(range(len(rows)), key=rows.__getitem__)
     previous: Ids = ()
-    context = 0
-    forks, firsts = [0], [0]  # for the stem and each request: the depth and the number of the first node that it adds
-    ended: list[int] = []  # nodes, in the order in which their subtrees end
-    ended_by = []  # how many that are, after each request
-    sources: list[Sequence[int]] = [()] * len(requests)
-    rows = [request.tokens[known:-1] for request in requests]
-    for index in sorted(range(len(rows)), key=rows.__getitem__):
-        row, start = rows[index], requests[index].start
+    commons = []
+    for index in order:
+        row, context = rows[index], contexts[index]
         # Neighbours mostly have their whole context in common, which one comparison shows.
-        alike = context if row[:context] == previous[:context] else 0
-        common = shared_length(previous, row, alike)
-        shared = known + common
-        ended += path[shared:]
-        ended_by.append(len(ended))
-        forks.append(shared)
-        firsts.append(len(token))
-        path[shared:] = range(len(token), len(token) + len(row) - common)
+        commons.append(common := shared_length(previous, row, context if row[:context] == previous[:context] else 0))
         token += row[common:]
-        sources[index] = path[start - 1 :]
-        previous, context = row, start - known - 1
-    end = np.full(len(token), len(token))
-    end[_array(ended)] = np.repeat(firsts[1:], np.diff(ended_by, prepend=0))
-    depth = np.arange(len(token)) + np.repeat(np.subtract(forks, firsts), np.diff(firsts, append=len(token)))
-    return PrefixTree(_array(token), depth, end, _array(chain.from_iterable(sources)), known)
+        previous = row
+    shared, lengths = np.array(commons), np.fromiter(map(len, rows), np.int64)[order]
+    after = (lengths - shared).cumsum()  # for each row, the node that follows its own. The stem does not count yet
+    depth = _ranges(shared, lengths - shared)
+
+    # A row's nodes end where the next row parts from it. The nodes of one depth end in the order in which they begin.
+    kept = np.append(shared[1:], 0)
+    by_depth, end = _stable_order(depth), np.empty_like(depth)
+    end[by_depth] = np.repeat(after, lengths - kept)[_stable_order(_ranges(kept, lengths - kept))]
+
+    # The node at some depth of a row is the last one of that depth before `after`. Mostly the row added it itself.
+    place, first = np.argsort(order), np.array(contexts)
+    scored = lengths[place] - first
+    wanted = _ranges(first, scored)
+    source = wanted + np.repeat((after - lengths)[place], scored)
+    older = np.flatnonzero(wanted < np.repeat(shared[place], scored))
+    bound = wanted[older] * (len(depth) + 1) + np.repeat(after[place], scored)[older]
+    source[older] = by_depth[np.searchsorted(depth[by_depth] * (len(depth) + 1) + by_depth, bound) - 1]
+    return PrefixTree(
+        np.fromiter(token, np.int64),
+        np.concatenate([np.arange(known), known + depth]),
+        known + np.concatenate([np.full(known, len(depth)), end]),
+        known + source,
+        known,
+    )
 
 
-def _array(numbers: Iterable[int]) -> Indices:
-    return np.fromiter(numbers, np.int64)
+def _ranges(firsts: Indices, counts: Indices) -> Indices:
+    """Join the ranges that have these first numbers and these lengths."""
+    return np.arange(counts.sum()) + np.repeat(firsts - counts.cumsum() + counts, counts)
+
+
+def _stable_order(numbers: Indices) -> Indices:
+    """numpy sorts numbers of up to 16 bits in linear time."""
+    return np.argsort(numbers.astype(np.min_scalar_type(numbers.max())), kind="stable")
 
 
 @dataclass(frozen=True)
@@ -93,11 +109,11 @@ def tile(tree: PrefixTree, stack: Indices, first: int, stop: int) -> Tiles:
     own = np.maximum(nodes - first, 0) // size
     counts = (np.minimum(end, stop) - 1 - first) // size + 1 - own
     key = np.repeat(np.arange(len(nodes)), counts)
-    tiles = np.arange(len(key)) + np.repeat(own - counts.cumsum() + counts, counts)
+    tiles = _ranges(own, counts)
     widths = np.bincount(tiles, minlength=len(queries))
     # Few distinct widths mean few kernel plans on a GPU. The keys that fill a row up are masked out.
     used = np.arange(math.ceil(widths.max() / 16) * 16) < widths[:, None]
     keys = np.zeros(used.shape, dtype=np.int64)
-    keys[used] = key[np.argsort(tiles, kind="stable")]
+    keys[used] = key[_stable_order(tiles)]
     of_keys = np.stack([nodes[keys], tree.depth[nodes[keys]], end[keys] * used])
     return Tiles(keys, np.stack([queries, tree.depth[queries]]), of_keys, np.flatnonzero(end >= stop))

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from evaluator.data.records import Item
 
@@ -45,12 +45,12 @@ class Quotes:
 
     def found_in(self, text: str) -> bool:
         words = _words(text)
-        return any(phrase in self.phrases for length in self.lengths for phrase in _runs(words, length))
+        return not all(self.phrases.isdisjoint(_runs(words, length)) for length in self.lengths)
 
 
 def _words(text: str) -> tuple[str, ...]:
     return tuple(re.findall(r"\w+", text.casefold()))
 
 
-def _runs(words: tuple[str, ...], length: int) -> list[tuple[str, ...]]:
-    return [words[first : first + length] for first in range(len(words) - length + 1)]
+def _runs(words: tuple[str, ...], length: int) -> Iterator[tuple[str, ...]]:
+    return zip(*(words[first:] for first in range(length)), strict=False)

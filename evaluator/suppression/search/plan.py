@@ -152,7 +152,7 @@ class SearchPlan:
         """`status` is null for those that may run."""
         rows = []
         for block in in_blocks(preambles, 256):
-            for text, ids in zip(block, self.model.spans.encode(block), strict=True):
+            for text, ids in zip(block, self.model.spans.expect(block), strict=True):
                 too_long = len(ids) > self.max_tokens
                 rows.append(
                     (text, len(ids), "too long" if too_long else "quotes" if self.quotes.found_in(text) else None)
