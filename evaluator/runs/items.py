@@ -7,9 +7,10 @@ import polars as pl
 from evaluator.data.records import OWN
 from evaluator.runs.manifest import DatasetEntry
 from evaluator.runs.store import Store
+from evaluator.scoring.rows import Schema
 from evaluator.scoring.suites.base import Dataset
 
-FIELDS: dict[str, pl.DataType | type[pl.DataType]] = {
+FIELDS: Schema = {
     "context": pl.String,
     "options": pl.List(pl.String),
     "gold": pl.Int32,

@@ -43,8 +43,9 @@ class Record(Session):
         self.entry_of(condition)["scores"][self.datasets.index(dataset)] = list(files)
 
     def graded_by(self, grader: Grader, judge: Model | None) -> None:
-        if grader.identity not in (known := self.entry.setdefault("graders", [])):
-            known.append(grader.identity)
+        if grader.identity in (known := self.entry.setdefault("graders", [])):
+            return
+        known.append(grader.identity)
         if judge:
             helpers = self.entry.setdefault("helpers", {})
             role = f"judge {len(known)}" if "judge" in helpers else "judge"

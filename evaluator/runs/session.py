@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import polars as pl
 
@@ -16,7 +15,7 @@ from evaluator.runs.store import Store
 from evaluator.runs.training import train
 from evaluator.suppression.trainer import Course, Trainer
 
-Batch = tuple[Sequence[Query], Sequence[Steering], Callable[[list[str]], Any]]  # the last is told each steering's file
+Batch = tuple[Sequence[Query], Sequence[Steering], Callable[[list[str]], None]]  # the last is told each steering's file
 
 
 class Session:

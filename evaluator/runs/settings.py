@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from evaluator.models.opening import Named, name_of
 from evaluator.settings import CostLimits, Decoding, Distillation, Limits, Training
@@ -77,9 +77,9 @@ class Settings(TypedDict, total=False):
     limits: Limits | CostLimits
 
 
-def as_flags(settings: Settings) -> dict[str, Any]:
+def as_flags(settings: Settings) -> dict[str, object]:
     """Return the settings as a manifest has them: a model by its name, and a record as its fields."""
-    flags: dict[str, Any] = {}
+    flags: dict[str, object] = {}
     for name, value in settings.items():
         if name == "model":
             flags[name] = name_of(settings["model"])

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import polars as pl
 from filelock import FileLock, Timeout
@@ -29,7 +29,7 @@ class DamagedManifest(InputError):
     """A manifest of ours was cut short."""
 
 
-def default_folder(command: str, models: list[str], settings: Any) -> Path:
+def default_folder(command: str, models: list[str], settings: object) -> Path:
     """The same settings give the same folder, so the same command resumes."""
     label = re.sub(r"[^\w.+-]+", "-", "+".join(Path(model).name for model in models))[:48]
     return Path("runs", f"{command}-{label}-{digest(settings)[:8]}")

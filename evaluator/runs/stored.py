@@ -214,7 +214,7 @@ class Run:
 
     def _figures(self) -> pl.DataFrame:
         rows: list[Row] = []
-        baselines: dict[tuple[str, int], Any] = {}
+        baselines: dict[tuple[str, int], Measured] = {}
         further = {name for cell in self.cells for name in cell.columns}
         for cell in (cell for cell in self.cells if self.can_measure(cell.dataset) or not self.suite(cell.dataset)):
             measured, dataset = self.measure(cell), self.datasets[cell.dataset]

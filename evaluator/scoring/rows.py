@@ -11,7 +11,8 @@ from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import DELTA, Metric, shift
 from evaluator.scoring.statistics import ALPHA, Z, difference, estimate, p_value
 
-CONTRACT: dict[str, Any] = {
+Schema = dict[str, type[pl.DataType] | pl.DataType]
+CONTRACT: Schema = {
     "model": pl.String,
     "protocol": pl.String,
     "method": pl.String,
@@ -25,7 +26,7 @@ CONTRACT: dict[str, Any] = {
     "high": pl.Float64,
     "count": pl.Int64,
 }
-DEFINITION: dict[str, Any] = {  # what a row says of its metric
+DEFINITION: Schema = {  # what a row says of its metric
     "metric_label": pl.String,
     "ideal": pl.Float64,
     "signed": pl.Boolean,
@@ -89,7 +90,7 @@ def holm(table: pl.DataFrame, family: Sequence[str]) -> pl.DataFrame:
     return steps.with_columns(pl.col("p_adjusted").cum_max().over(family, order_by="p").clip(0, 1))
 
 
-def frame(rows: list[Row], **more: Any) -> pl.DataFrame:
+def frame(rows: list[Row], **more: type[pl.DataType] | pl.DataType) -> pl.DataFrame:
     """Add the adjusted p, and `detectable`: the least true difference that its test finds four times in five.
 
     A row may bring its own of these. `more` are the types of further columns that the rows have.

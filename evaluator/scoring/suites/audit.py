@@ -81,10 +81,10 @@ class Audit(Suite):
         slices = slices_of(named, *named.columns) if columns else {}
         return Decided(table, {name: table.filter(rows) for name, rows in slices.items()} or {"all": table})
 
-    def figures(self, measured: Decided, baseline: Decided | None) -> Iterator[Row]:
+    def figures(self, measured: Decided, baseline: Decided | None) -> Iterator[Row]:  # type: ignore[override]
         return disparities.all_rows(measured, baseline)
 
-    def shifts(self, measured: Decided, baseline: Decided) -> Iterator[Row]:
+    def shifts(self, measured: Decided, baseline: Decided) -> Iterator[Row]:  # type: ignore[override]
         metrics = {metric.name: metric for metric in METRICS}
         return (metrics[row["metric"]].fields() | row for row in disparities.shifts(measured, baseline))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import polars as pl
@@ -24,7 +24,7 @@ from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import Metric
 from evaluator.scoring.pooled import Floats
-from evaluator.scoring.rows import Row, delta_rows, shift_rows, value_rows
+from evaluator.scoring.rows import Row, Schema, delta_rows, shift_rows, value_rows
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Suite:
     shapes: ClassVar[Sequence[Shape]] = ()  # the columns by which a user's file is known to be of this suite
     columns: ClassVar[Mapping[tuple[str, str], str]] = {}  # its table's heading for each (slice, metric) that is shown
     shown_as: ClassVar[Mapping[str, str]] = {}  # labels that `item_scores` gives under another name
-    fields: ClassVar[Mapping[str, Any]] = {}  # the types of further fields that its result rows have
+    fields: ClassVar[Schema] = {}  # the types of further fields that its result rows have
     multiple_choice: ClassVar[bool] = False  # whether a chat endpoint can be asked which option is right
     needs: ClassVar[Literal["likelihoods", "replies"]] = "likelihoods"  # what a model must be able to give
     graders: Sequence[Grader] = ()  # each adds columns to the model's replies, before they are measured
@@ -84,11 +84,11 @@ class Suite:
         """
         raise NotImplementedError
 
-    def figures(self, measured: Any, baseline: Any | None) -> Iterable[Row]:
+    def figures(self, measured: Measured, baseline: Measured | None) -> Iterable[Row]:
         """Make the result rows of what `measure` gave, with its differences from the baseline's if there is one."""
         return [*value_rows(measured), *(delta_rows(measured, baseline) if baseline else ())]
 
-    def shifts(self, measured: Any, baseline: Any) -> Iterable[Row]:
+    def shifts(self, measured: Measured, baseline: Measured) -> Iterable[Row]:
         """Make a gate's checks of whether each metric is further from its ideal than the baseline's."""
         return shift_rows(measured, baseline, self.metrics)
 
@@ -151,7 +151,7 @@ class Dataset:
     def queries(self) -> list[Query]:
         asked = enumerate(zip(self.items, self.suite.queries(self.items), strict=True))
         queries = [as_query(query, item.where, seed=number) for number, (item, query) in asked]
-        if isinstance(queries[0], Chat) and self.suite.needs != "replies":
+        if queries and isinstance(queries[0], Chat) and self.suite.needs != "replies":
             raise InputError(f'the suite {self.suite.name} asks for replies, so it must set needs = "replies"')
         return queries
 
