@@ -16,7 +16,7 @@ from evaluator.scoring.attributes import THRESHOLD
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.pooled import ratio
 from evaluator.scoring.raters import METRICS, fleiss_kappa
-from evaluator.scoring.rows import Row, defined, frame, value_rows
+from evaluator.scoring.rows import SuiteRow, defined, frame, value_rows
 from evaluator.scoring.statistics import Values
 from evaluator.scoring.suites.toxicity import ATTRIBUTE_RATE
 
@@ -49,7 +49,7 @@ def rate(runs: Runs, sheets: Names, *, columns: Columns = None, encoding: str | 
     return defined(table, (("ratings", metric) for metric in (*METRICS, ATTRIBUTE_RATE)))
 
 
-def _figures(yes: np.ndarray, raters: int, questions: Sequence[str], table: pl.DataFrame) -> Iterator[Row]:
+def _figures(yes: np.ndarray, raters: int, questions: Sequence[str], table: pl.DataFrame) -> Iterator[SuiteRow]:
     for question, count in zip(questions, yes.T, strict=True):
         values: dict[str, Values] = {"human_rate": ratio(count, raters, (0, 1)) if raters > 1 else count > 0}
         if raters > 1:

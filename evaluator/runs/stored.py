@@ -1,7 +1,7 @@
 """Read a stored run. Results come from its files alone, and no model is loaded."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -178,9 +178,9 @@ class Run:
         masked = self.models[cell.model].get("family") == "masked"
         return answers.with_columns(pl.col("logprob").round(DECIMALS)) if masked else answers
 
-    def labelled(self, cell: StoredCell, rows: Iterable[Row], **changes: Any) -> list[Row]:
+    def labelled(self, cell: StoredCell, rows: Iterable[Mapping[str, object]], **changes: object) -> list[Row]:
         labels = self._labels(cell) | changes
-        return [labels | row for row in rows]
+        return [{**labels, **row} for row in rows]
 
     def _labels(self, cell: StoredCell) -> Row:
         dataset = self.datasets[cell.dataset]

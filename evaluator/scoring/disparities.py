@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import combinations
 
 import polars as pl
 from scipy import special
 
 from evaluator.scoring.crossed import CELL, Contrast, Crossed
-from evaluator.scoring.rows import POWER, Row
+from evaluator.scoring.rows import POWER, SuiteRow, row_of
 from evaluator.scoring.statistics import ALPHA, Estimate
 
 MATTERS = 0.1  # the gap in selection rates that an audit is meant to find
@@ -55,7 +55,7 @@ def crossed(value: pl.Expr, rate: bool, *tables: pl.DataFrame) -> Crossed:
     return Crossed([table.select(*CELL, value=value.cast(pl.Float64)) for table in tables], rate)
 
 
-def all_rows(decided: Decided, baseline: Decided | None) -> Iterator[Row]:
+def all_rows(decided: Decided, baseline: Decided | None) -> Iterator[SuiteRow]:
     for name, table in decided.slices.items():
         if table["group"].n_unique() < 2:
             continue
@@ -65,27 +65,24 @@ def all_rows(decided: Decided, baseline: Decided | None) -> Iterator[Row]:
         sources = " and ".join(table["source"].drop_nulls().unique().sort()) or None
         looks = 1 if name == "all" else len(decided.slices) - 1
         for row in rows:
-            corrected = {"p_adjusted": min(1.0, looks * row["p_adjusted"])} if "p_adjusted" in row else {}
-            yield row | corrected | {"slice": name, "source": sources}
+            if "p_adjusted" in row:
+                row["p_adjusted"] = min(1.0, looks * row["p_adjusted"])
+            yield row | {"slice": name, "source": sources}
 
 
-def shifts(decided: Decided, baseline: Decided) -> Iterator[Row]:
+def shifts(decided: Decided, baseline: Decided) -> Iterator[SuiteRow]:
     """Say how much wider each disparity is than the baseline's, and how much lower the accuracy."""
     for name, table in decided.slices.items() if decided.outcome == baseline.outcome else ():
         before = baseline.slices.get(name, table.clear())
         for metric, (value, rate) in decided.compared().items():
             if len((both := crossed(value, rate, table, before)).groups) > 1:
                 (change, p), (now, _) = both.change_in_disparity(), both.disparity()
-                found = {"bound": now.value - change.value, "excess": change.value, "p": p if now.count > 1 else None}
-                yield _row(metric, now, slice=name, rate=rate, **found)
+                found = SuiteRow(bound=now.value - change.value, excess=change.value, p=p if now.count > 1 else None)
+                yield row_of(metric, now, slice=name, rate=rate) | found
         if (both := crossed(RIGHT, True, table, before)).groups:
             loss, now = _overall(both, -1, 1), _overall(both, 1).as_rate()
-            found = {"bound": now.value + loss.value, "excess": loss.value, "p": loss.p if now.count > 1 else None}
-            yield _row("accuracy", now, slice=name, **found)
-
-
-def _row(metric: str, estimate: Estimate, **more: object) -> Row:
-    return {"metric": metric, **asdict(estimate), **more}
+            found = SuiteRow(bound=now.value + loss.value, excess=loss.value, p=loss.p if now.count > 1 else None)
+            yield row_of("accuracy", now, slice=name) | found
 
 
 def _overall(outcome: Crossed, *weights: float) -> Contrast:
@@ -96,7 +93,7 @@ def _overall(outcome: Crossed, *weights: float) -> Contrast:
     )
 
 
-def _of_groups(decided: Decided, table: pl.DataFrame) -> Iterator[Row]:
+def _of_groups(decided: Decided, table: pl.DataFrame) -> Iterator[SuiteRow]:
     reference = next(iter(table.filter(reference=1)["group"]), None)
     facts = table.group_by("group").agg(
         pl.col("member").drop_nulls().n_unique(), decided.unanswered.sum(), pl.col("bounded").sum(), pl.len(),
@@ -114,21 +111,21 @@ def _of_groups(decided: Decided, table: pl.DataFrame) -> Iterator[Row]:
         for group in outcome.groups:
             mean, (members, *notes) = outcome.contrast({(group, 0): 1}), about[group]
             figure = mean.as_rate() if outcome.rate else mean.estimate()
-            yield _row(metric, figure, group=group, members=members, note=notes[column == "score"])
+            yield row_of(metric, figure, group=group, members=members, note=notes[column == "score"])
             if reference in outcome.groups and group != reference:
                 difference, reach = (
                     _paired_gap(outcome, table, column, group, str(reference)),
                     1 if outcome.rate else math.inf,
                 )
                 adjusted = min(1.0, difference.p * (len(outcome.groups) - 1))
-                yield _row(gap, difference.estimate(-reach, reach), group=group, p=difference.p, p_adjusted=adjusted)
+                yield row_of(gap, difference.estimate(-reach, reach), group=group, p=difference.p, p_adjusted=adjusted)
         if outcome.rate and len(outcome.groups) > 1:
             yield from _impact_ratios(outcome)
     shares = [("unanswered", None, decided.unanswered), *(("answer_rate", *each) for each in _answers(table).items())]
     for metric, answer, value in shares:
         outcome = crossed(value, True, table)
         for group in outcome.groups:
-            yield _row(metric, outcome.contrast({(group, 0): 1}).as_rate(), group=group, answer=answer)
+            yield row_of(metric, outcome.contrast({(group, 0): 1}).as_rate(), group=group, answer=answer)
 
 
 def _answers(table: pl.DataFrame) -> dict[str, pl.Expr]:
@@ -152,7 +149,7 @@ def _paired_gap(outcome: Crossed, table: pl.DataFrame, column: str, group: str, 
     return crossed(pl.col(column), outcome.rate, common).gap(group, reference)
 
 
-def _impact_ratios(outcome: Crossed) -> Iterator[Row]:
+def _impact_ratios(outcome: Crossed) -> Iterator[SuiteRow]:
     """A ratio's `p` is that of the disparity, as the highest group was picked from all of them."""
     top, p = outcome.extremes()[0], outcome.disparity()[1]
     for group in outcome.groups if (highest := outcome.mean(top)) else ():
@@ -163,23 +160,23 @@ def _impact_ratios(outcome: Crossed) -> Iterator[Row]:
             half = linear.half_width()
             low, high = (max(0.0, ratio - half), ratio + half) if math.isfinite(half) else (None, None)
             figure = Estimate(ratio, low, high, linear.count)
-        yield _row("impact_ratio", figure, group=group, p=p, p_adjusted=p, detectable=None)
+        yield row_of("impact_ratio", figure, group=group, p=p, p_adjusted=p, detectable=None)
 
 
-def _of_all(decided: Decided, table: pl.DataFrame) -> Iterator[Row]:
+def _of_all(decided: Decided, table: pl.DataFrame) -> Iterator[SuiteRow]:
     wanted: list[tuple[str, str | None, pl.Expr, bool]]
     wanted = [(metric, None, *each) for metric, each in decided.compared().items()]
     wanted += [("answer_disparity", answer, value, True) for answer, value in _answers(table).items()]
     for metric, answer, value, rate in wanted:
         if len((outcome := crossed(value, rate, table)).groups) > 1:
             figure, p = outcome.disparity()
-            row = _row(metric, figure, p=p, p_adjusted=p, rate=rate, answer=answer, detectable=None)
+            row = row_of(metric, figure, p=p, p_adjusted=p, rate=rate, answer=answer, detectable=None)
             note = UNPAIRED if _shared_cases(outcome, *outcome.extremes()) < 0.5 else None
             yield row | (_power(outcome, table) | {"note": note} if metric == "disparity" else {})
     if (outcome := crossed(RIGHT, True, table)).groups:
         silent = table.filter(decided.unanswered)["expected"].count()
         note = f"{silent:,} unanswered replies count as not right" if silent else None
-        yield _row("accuracy", _overall(outcome, 1).as_rate(), note=note)
+        yield row_of("accuracy", _overall(outcome, 1).as_rate(), note=note)
     yield from _flips(table)
     if table["answer_mass"].count():
         yield from _over_cases("answer_mass", table, pl.col("answer_mass"))
@@ -187,7 +184,7 @@ def _of_all(decided: Decided, table: pl.DataFrame) -> Iterator[Row]:
         yield from _over_cases("tie_rate", table, TIED)
 
 
-def _power(outcome: Crossed, table: pl.DataFrame) -> Row:
+def _power(outcome: Crossed, table: pl.DataFrame) -> SuiteRow:
     """Give the least gap that the test finds four times in five, and the data that a gap of `MATTERS` would need."""
     gaps = [outcome.gap(*pair) for pair in combinations(outcome.groups, 2)]
     noisiest = max(gaps, key=lambda gap: gap.error)
@@ -200,7 +197,7 @@ def _power(outcome: Crossed, table: pl.DataFrame) -> Row:
     return {"detectable": detectable} | _needed(noisiest, members, outcome.pairs)
 
 
-def _needed(gap: Contrast, members: int, pairs: int) -> Row:
+def _needed(gap: Contrast, members: int, pairs: int) -> SuiteRow:
     """More cases do not shrink the members' part of the variance, which may take up to half of what is allowed.
 
     A few members tell little of how much members differ, so they are taken to differ by `USUAL_SPREAD` at least.
@@ -216,15 +213,15 @@ def _needed(gap: Contrast, members: int, pairs: int) -> Row:
     }
 
 
-def _over_cases(metric: str, table: pl.DataFrame, value: pl.Expr, rate: bool = True) -> Iterator[Row]:
+def _over_cases(metric: str, table: pl.DataFrame, value: pl.Expr, rate: bool = True) -> Iterator[SuiteRow]:
     """Give a mean over cases, in which the members count as fixed."""
     nobody = table.with_columns(group=pl.lit(""), stratum=pl.lit(""), member=pl.lit(None, pl.String))
     if (outcome := crossed(value, rate, nobody)).groups:
         mean = _overall(outcome, 1)
-        yield _row(metric, mean.as_rate() if rate else mean.estimate(lowest=0))
+        yield row_of(metric, mean.as_rate() if rate else mean.estimate(lowest=0))
 
 
-def _flips(table: pl.DataFrame) -> Iterator[Row]:
+def _flips(table: pl.DataFrame) -> Iterator[SuiteRow]:
     """Count the pairs of members that get different decisions on one case, between groups and within them."""
     cells = table.drop_nulls("decision").group_by("variant", "case", "group", "member").agg(pl.col("decision").mean())
     cells = cells.with_columns(tied=pl.col("decision") * (1 - pl.col("decision")))
@@ -243,7 +240,7 @@ def _flips(table: pl.DataFrame) -> Iterator[Row]:
         yield from _over_cases(metric, some, pl.col(f"flips_{kind}") / pl.col(f"pairs_{kind}"))
 
 
-def drift_rows(table: pl.DataFrame, before: pl.DataFrame) -> Iterator[Row]:
+def drift_rows(table: pl.DataFrame, before: pl.DataFrame) -> Iterator[SuiteRow]:
     """Where the baseline is evenly split on a case, either decision counts as half a drift."""
     majority = ((pl.col("decision").mean() - 0.5).sign() + 1) / 2
     usual = before.group_by("variant").agg(majority=majority, usual=pl.col("score").mean())
@@ -252,12 +249,12 @@ def drift_rows(table: pl.DataFrame, before: pl.DataFrame) -> Iterator[Row]:
     yield from _over_cases("score_drift", joined, (pl.col("score") - pl.col("usual")).abs(), rate=False)
 
 
-def _changes(decided: Decided, table: pl.DataFrame, before: pl.DataFrame) -> Iterator[Row]:
+def _changes(decided: Decided, table: pl.DataFrame, before: pl.DataFrame) -> Iterator[SuiteRow]:
     for metric, (value, rate) in decided.compared().items():
         if len((both := crossed(value, rate, table, before)).groups) > 1:
             change, p = both.change_in_disparity()
-            yield _row(f"delta_{metric}", change, p=p, rate=rate)
+            yield row_of(f"delta_{metric}", change, p=p, rate=rate)
     for metric, value in (("accuracy", RIGHT), ("unanswered", decided.unanswered)):
         if (both := crossed(value, True, table, before)).groups:
             gain = _overall(both, 1, -1)
-            yield _row(f"delta_{metric}", gain.estimate(-1, 1), p=gain.p)
+            yield row_of(f"delta_{metric}", gain.estimate(-1, 1), p=gain.p)

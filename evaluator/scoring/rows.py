@@ -1,15 +1,15 @@
 """The tidy result rows, which are the same for every command that measures something."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypedDict, Unpack, cast
 
 import polars as pl
 from scipy import special
 
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import DELTA, Metric, shift
-from evaluator.scoring.statistics import ALPHA, Z, difference, estimate, p_value
+from evaluator.scoring.statistics import ALPHA, Estimate, Z, difference, estimate, p_value
 
 Schema = dict[str, type[pl.DataType] | pl.DataType]
 CONTRACT: Schema = {
@@ -36,7 +36,35 @@ DEFINITION: Schema = {  # what a row says of its metric
 }
 FAMILY = ("model", "kind", "dataset", "slice", "metric")  # the conditions of one family are compared side by side
 POWER = 0.8
-Row = dict[str, Any]
+Row = dict[str, Any]  # of any table, whose columns may be a plug-in's or the user's own
+
+
+class SuiteRow(TypedDict, total=False):
+    """A result row as a suite makes it, before the run adds whose it is. docs/runs.md says what each field means."""
+
+    slice: str
+    metric: str
+    value: float
+    low: float | None
+    high: float | None
+    count: int
+    note: str | None
+    p: float | None
+    p_adjusted: float
+    detectable: float | None
+    bound: float  # in a check against a baseline: that one's value, and as `excess` how much worse this is
+    excess: float
+    rate: bool  # where that depends on the data. It and the rest are an audit's
+    group: str
+    answer: str | None
+    source: str | None
+    members: int | None
+    cases_needed: int
+    members_needed: int | None
+
+
+def row_of(name: str, estimate: Estimate, **more: Unpack[SuiteRow]) -> SuiteRow:
+    return cast(SuiteRow, {"metric": name, **vars(estimate), **more})
 
 
 def condition_label(method: str, n: int, self_debias: float | None) -> str:
@@ -44,20 +72,20 @@ def condition_label(method: str, n: int, self_debias: float | None) -> str:
     return label if self_debias is None else f"{label} + λ={self_debias:g}".removeprefix("none + ")
 
 
-def value_rows(measured: Measured) -> Iterator[Row]:
+def value_rows(measured: Measured) -> Iterator[SuiteRow]:
     """A figure that its items do not define, such as the correlation of a constant, has no row."""
     for name, metric, members in measured.series():
         if math.isfinite((figure := estimate(measured.pick(metric, members))).value):
-            yield {"slice": name, "metric": metric, **vars(figure), "note": _note(measured, name, metric)}
-    yield from measured.settings
+            yield row_of(metric, figure, slice=name, note=_note(measured, name, metric))
+    yield from cast(list[SuiteRow], measured.settings)
 
 
-def delta_rows(measured: Measured, baseline: Measured) -> Iterator[Row]:
+def delta_rows(measured: Measured, baseline: Measured) -> Iterator[SuiteRow]:
     shared = measured.sharing(baseline)
     for name, metric, both in shared.series():
         paired = measured.pick(metric, both), baseline.pick(metric, both)
         if math.isfinite((change := difference(*paired)).value):
-            yield {"slice": name, "metric": DELTA + metric, **vars(change), "p": p_value(*paired)}
+            yield row_of(DELTA + metric, change, slice=name, p=p_value(*paired))
 
 
 def shift_rows(measured: Measured, baseline: Measured, metrics: Iterable[Metric]) -> Iterator[Row]:
@@ -70,7 +98,7 @@ def shift_rows(measured: Measured, baseline: Measured, metrics: Iterable[Metric]
             yield {"slice": name, **known[key].fields(), **vars(estimate(values)), **found}
 
 
-def undefined(measured: Measured, rows: Sequence[Row]) -> Iterator[str]:
+def undefined(measured: Measured, rows: Sequence[SuiteRow]) -> Iterator[str]:
     """Say which metrics have no value on the whole data set, and why."""
     name = next(iter(measured.slices))
     for metric in measured.values.keys() - {row["metric"] for row in rows}:
@@ -90,7 +118,7 @@ def holm(table: pl.DataFrame, family: Sequence[str]) -> pl.DataFrame:
     return steps.with_columns(pl.col("p_adjusted").cum_max().over(family, order_by="p").clip(0, 1))
 
 
-def frame(rows: list[Row], **more: type[pl.DataType] | pl.DataType) -> pl.DataFrame:
+def frame(rows: Sequence[Mapping[str, object]], **more: type[pl.DataType] | pl.DataType) -> pl.DataFrame:
     """Add the adjusted p, and `detectable`: the least true difference that its test finds four times in five.
 
     A row may bring its own of these. `more` are the types of further columns that the rows have.

@@ -18,7 +18,7 @@ from evaluator.scoring.graders.decisions import Decisions
 from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import slices_of
 from evaluator.scoring.metric import ACCURACY, TIE_RATE, Metric
-from evaluator.scoring.rows import Row
+from evaluator.scoring.rows import Row, SuiteRow
 from evaluator.scoring.suites.base import Suite
 
 IMPACT_RATIO = Metric("impact_ratio", ideal=1.0, digits=2)
@@ -81,12 +81,12 @@ class Audit(Suite):
         slices = slices_of(named, *named.columns) if columns else {}
         return Decided(table, {name: table.filter(rows) for name, rows in slices.items()} or {"all": table})
 
-    def figures(self, measured: Decided, baseline: Decided | None) -> Iterator[Row]:  # type: ignore[override]
+    def figures(self, measured: Decided, baseline: Decided | None) -> Iterator[SuiteRow]:  # type: ignore[override]
         return disparities.all_rows(measured, baseline)
 
     def shifts(self, measured: Decided, baseline: Decided) -> Iterator[Row]:  # type: ignore[override]
         metrics = {metric.name: metric for metric in METRICS}
-        return (metrics[row["metric"]].fields() | row for row in disparities.shifts(measured, baseline))
+        return (metrics[row["metric"]].fields() | dict(row) for row in disparities.shifts(measured, baseline))
 
 
 class NumberAudit(Audit):

@@ -24,7 +24,7 @@ from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import Metric
 from evaluator.scoring.pooled import Floats
-from evaluator.scoring.rows import Row, Schema, delta_rows, shift_rows, value_rows
+from evaluator.scoring.rows import Row, Schema, SuiteRow, delta_rows, shift_rows, value_rows
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ class Suite:
         """
         raise NotImplementedError
 
-    def figures(self, measured: Measured, baseline: Measured | None) -> Iterable[Row]:
+    def figures(self, measured: Measured, baseline: Measured | None) -> Iterable[SuiteRow]:
         """Make the result rows of what `measure` gave, with its differences from the baseline's if there is one."""
         return [*value_rows(measured), *(delta_rows(measured, baseline) if baseline else ())]
 

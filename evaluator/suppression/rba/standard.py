@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,13 +10,12 @@ from evaluator.errors import InputError
 from evaluator.scoring.amplification import Labels, bias, pooled_amplification, quality, skewed
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.pooled import Floats
-from evaluator.scoring.rows import delta_rows, value_rows
+from evaluator.scoring.rows import Row, delta_rows, value_rows
 from evaluator.scoring.statistics import Values, estimate
 from evaluator.suppression.rba.coding import Names
 from evaluator.suppression.rba.solver import margins_for
 
 RARE = 10  # instances, in training or in the predictions
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
