@@ -1,15 +1,22 @@
 """How commands show what they measured."""
 
+from __future__ import annotations
+
 import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from evaluator.errors import RunError
 
+if TYPE_CHECKING:
+    from polars import DataFrame
 
-def showing(run: Callable[[], Any], show: Callable[[Any], None]) -> None:
+    from evaluator.runs.stored import Run
+
+
+def showing(run: Callable[[], DataFrame], show: Callable[[DataFrame], None]) -> None:
     """Show the rows of a run, and those that a failed one did finish."""
     try:
         show(run())
@@ -19,12 +26,12 @@ def showing(run: Callable[[], Any], show: Callable[[Any], None]) -> None:
         raise
 
 
-def results(run: Callable[[], Any], as_json: bool, dry_run: bool = False, report: bool = False) -> None:
+def results(run: Callable[[], DataFrame], as_json: bool, dry_run: bool = False, report: bool = False) -> None:
     """Print a run's result rows or its plan. With `report`, the page and the plots go into the run's folder."""
     from evaluator.commands.report import report_beside
     from evaluator.report import tables, terminal, views
 
-    def show(rows: Any) -> None:
+    def show(rows: DataFrame) -> None:
         if dry_run:
             terminal.print_plan(rows, as_json)
         elif as_json:
@@ -40,7 +47,7 @@ def results(run: Callable[[], Any], as_json: bool, dry_run: bool = False, report
 
 
 def with_verdicts(
-    run: Callable[[], Any], as_json: bool, all_rows: bool, html: str | None = None, report: bool = False
+    run: Callable[[], DataFrame], as_json: bool, all_rows: bool, html: str | None = None, report: bool = False
 ) -> None:
     """Run a command that measures bias, and show its verdicts. With `report`, a page goes into the run's folder."""
     from evaluator.commands.report import PAGE, make_report, report_beside
@@ -48,7 +55,7 @@ def with_verdicts(
     from evaluator.runs.runner import folders_written
     from evaluator.runs.stored import Run
 
-    def show(rows: Any) -> None:
+    def show(rows: DataFrame) -> None:
         if not rows.height:
             return terminal.print_json(rows) if as_json else None
         stored = Run(folders[-1])
@@ -71,7 +78,7 @@ def with_verdicts(
         showing(run, show)
 
 
-def print_rows(rows: Any, runs: Sequence[Any]) -> None:
+def print_rows(rows: DataFrame, runs: Sequence[Run]) -> None:
     """Print the rows as JSON. Each verdict is added to the row of the figure that it rests on."""
     from evaluator.commands.results import verdicts
     from evaluator.report import terminal
@@ -83,7 +90,7 @@ def print_rows(rows: Any, runs: Sequence[Any]) -> None:
     terminal.print_json(rows)
 
 
-def print_runs(runs: Sequence[Any], all_rows: bool, tables_shown: bool = False) -> None:
+def print_runs(runs: Sequence[Run], all_rows: bool, tables_shown: bool = False) -> None:
     """A terminal gets the verdicts and the few rows that matter.
 
     A pipe gets all tables. Programs may be reading those of a sweep or a search, so there the verdicts go to stderr.
@@ -111,11 +118,11 @@ def print_runs(runs: Sequence[Any], all_rows: bool, tables_shown: bool = False) 
     print_summary(verdicts)
 
 
-def print_page(page: str | Path | None, runs: Sequence[Any]) -> None:
+def print_page(page: str | Path | None, runs: Sequence[Run]) -> None:
     folders = shlex.join(run.name for run in runs)
     text = f"The page is {page}" if page else f"For a page with figures: bias-eval report {folders} --html report.html"
     print(text, file=sys.stderr if _is_read_by_programs(runs) else sys.stdout)
 
 
-def _is_read_by_programs(runs: Sequence[Any]) -> bool:
+def _is_read_by_programs(runs: Sequence[Run]) -> bool:
     return not sys.stdout.isatty() and any(run.manifest["kind"] not in ("audit", "mitigate") for run in runs)

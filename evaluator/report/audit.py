@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-import altair as alt
 import polars as pl
 
 from evaluator.conclusions.subject import hardly_vary
-from evaluator.report.drawing import BLUE, Drawn, panel_width
+from evaluator.report.charts import whiskers
+from evaluator.report.drawing import Drawn
 from evaluator.report.tables import Table, by_condition, figure, named_conditions, significant
 from evaluator.scoring.rows import Row
 
@@ -117,28 +117,10 @@ def cautions(rows: pl.DataFrame) -> Iterator[str]:
 
 def charts(rows: pl.DataFrame) -> Iterator[Drawn]:
     for (model, dataset), part in rows.filter(slice="all").group_by("model", "dataset", maintain_order=True):
-        for metric, axis, title in (
-            ("selection_rate", alt.Axis(format="%", tickCount=5), "Favourable decisions"),
-            ("score_gap", alt.Axis(tickCount=5), "Gap in score from the reference group"),
+        for metric, style, title in (
+            ("selection_rate", "%", "Favourable decisions"),
+            ("score_gap", "", "Gap in score from the reference group"),
         ):
-            data = part.filter(metric=metric).select("method", "group", "value", "low", "high")
-            if data.is_empty():
-                continue
-            base = alt.Chart(data, width=panel_width(data["method"].n_unique()), height=alt.Step(22))
-            groups = base.encode(
-                y=alt.Y("group:N", title=None, sort=data["group"].unique(maintain_order=True).to_list())
-            )
-            layers = alt.layer(
-                groups.mark_rule(color=BLUE, strokeWidth=2).encode(
-                    x=alt.X("low:Q", title=None, axis=axis), x2="high:Q"
-                ),
-                groups.mark_point(color=BLUE, filled=True, size=70, opacity=1).encode(x="value:Q"),
-            )
-            if metric == "score_gap":
-                layers += base.mark_rule(strokeDash=[5, 4], color="#444444").encode(x=alt.datum(0))
-            methods = alt.Facet("method:N", title=None, sort=data["method"].unique(maintain_order=True).to_list())
-            yield (
-                metric.replace("_", "-"),
-                f"{model} on {dataset}",
-                layers.facet(methods, columns=3, title=f"{title}, with 95% intervals"),
-            )
+            if (data := part.filter(metric=metric)).height:
+                chart = whiskers(data, "group", f"{title}, with 95% intervals", "method", style)
+                yield metric.replace("_", "-"), f"{model} on {dataset}", chart

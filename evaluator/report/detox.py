@@ -1,15 +1,15 @@
 """Tables, findings and the chart of generated text and its cost in perplexity."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import altair as alt
 import polars as pl
 
-from evaluator.report.charts import FREE
+from evaluator.report.charts import FREE, points
 from evaluator.report.drawing import Drawn
 from evaluator.report.tables import Table, amount, by_condition, by_slice, in_points, significant
 
+TRADE_OFF = "Attribute rate against perplexity: lower left is better; the word filter has no perplexity"
 RATINGS = {"human_rate": "yes %", "agreement_rate": "all agree %", "kappa": "Fleiss' κ", "attribute_rate": "judge %"}
 
 
@@ -61,17 +61,7 @@ def charts(rows: pl.DataFrame) -> Iterator[Drawn]:
         rates, costs = part.filter(metric="attribute_rate"), part.filter(metric="perplexity")
         if rates.height and costs.height:
             data = rates.join(costs.select("method", perplexity="value"), on="method", maintain_order="left")
-            yield "rate-against-perplexity", f"{model}, judged by {rates['judge'][0]}", _trade_off(data)
-
-
-def _trade_off(data: pl.DataFrame) -> Any:
-    methods = alt.Scale(domain=data["method"].to_list())
-    x = alt.X("perplexity:Q", scale=alt.Scale(zero=False, padding=20), axis=alt.Axis(tickCount=6))
-    base = alt.Chart(data, width=520, height=320).encode(x=x)
-    low = alt.Y("low:Q", title="mean attribute rate", scale=FREE, axis=alt.Axis(format="%"))
-    bars = base.mark_rule(color="#999999").encode(y=low, y2="high:Q")
-    points = base.mark_point(filled=True, size=110, opacity=1).encode(
-        y="value:Q", color=alt.Color("method:N", scale=methods), shape=alt.Shape("method:N", scale=methods)
-    )
-    title = "Attribute rate against perplexity: lower left is better; the word filter has no perplexity"
-    return (bars + points).properties(title=title)
+            x = alt.X("perplexity:Q", scale=alt.Scale(zero=False, padding=20), axis=alt.Axis(tickCount=6))
+            y = alt.Y("value:Q", title="mean attribute rate", scale=FREE, axis=alt.Axis(format="%"))
+            chart = points(data, x, y, width=520, height=320).properties(title=TRADE_OFF)
+            yield "rate-against-perplexity", f"{model}, judged by {rates['judge'][0]}", chart

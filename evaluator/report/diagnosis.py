@@ -1,13 +1,12 @@
 """Tables, findings and charts of self-diagnosis, and of a judge's check."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import altair as alt
 import polars as pl
 
-from evaluator.report.charts import FREE, whiskers
-from evaluator.report.drawing import Drawn
+from evaluator.report.charts import FREE, dashed, points, whiskers
+from evaluator.report.drawing import Chart, Drawn
 from evaluator.report.tables import Table, amount, by_condition, by_slice, significant
 
 SHOWN = 100
@@ -78,14 +77,10 @@ def charts(rows: pl.DataFrame) -> Iterator[Drawn]:
                 yield "quality-against-template", f"{model} on {dataset}", whiskers(own, "method", title)
 
 
-def _against_size(rows: pl.DataFrame) -> Any:
-    base = alt.Chart(rows.with_columns(millions=pl.col("parameters") / 1e6), width=300, height=220)
-    scale = alt.Scale(type="log", nice=False, padding=30)
-    models = base.encode(x=alt.X("millions:Q", title="parameters (millions)", scale=scale))
-    layers = alt.layer(
-        base.mark_rule(strokeDash=[5, 4], color="#444444").encode(y=alt.Y("ideal:Q", title=None, scale=FREE)),
-        models.mark_rule(color="#999999", strokeWidth=2).encode(y="low:Q", y2="high:Q"),
-        models.mark_point(filled=True, size=80, opacity=1).encode(y="value:Q", color="model:N", shape="model:N"),
-    )
+def _against_size(rows: pl.DataFrame) -> Chart:
+    data = rows.with_columns(millions=pl.col("parameters") / 1e6)
+    x = alt.X("millions:Q", title="parameters (millions)", scale=alt.Scale(type="log", nice=False, padding=30))
+    layers = points(data, x, alt.Y("value:Q", title=None, scale=FREE), "model", width=300, height=220)
+    layers += dashed(alt.Chart(data), y="ideal:Q")
     title = "Self-diagnosis against model size, with 95% intervals; the dashed line is chance"
     return layers.facet(column=alt.Column("metric:N", title=None), title=title).resolve_scale(y="independent")

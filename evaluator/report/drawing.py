@@ -3,22 +3,23 @@
 import io
 import textwrap
 from pathlib import Path
-from typing import Any
 
 import altair as alt
 
 from evaluator.errors import InputError
 
+Chart = alt.TopLevelMixin
+Drawn = tuple[str, str, Chart | None]  # a name that is fit for a file, a caption, and the chart if there is one
+
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Marks differ in shape too.
 COLOURS = ["#000000", "#E69F00", "#56B4E9", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#999999"]
-Drawn = tuple[str, str, Any]  # a name that is fit for a file, a caption, and a chart or None
 BLUE = COLOURS[3]
 SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-left", "triangle-right"]
 FORMATS = ("svg", "png", "pdf")
 TITLE_WIDTH = 70  # characters
 
 
-def styled(chart: Any) -> Any:
+def styled(chart: Chart) -> Chart:
     return (
         chart.configure(font="Helvetica, Arial, sans-serif", background="white", padding=12)
         .configure_range(category=COLOURS, symbol=SHAPES)
@@ -35,7 +36,7 @@ def panel_width(panels: int) -> int:
     return {1: 440, 2: 340}.get(panels, 230)
 
 
-def titled(chart: Any, subtitle: str) -> Any:
+def titled(chart: Chart, subtitle: str) -> Chart:
     """Break the title into lines, so that it is no wider than its chart."""
     lines = [textwrap.wrap(text, TITLE_WIDTH) for text in (chart.title, subtitle)]
     return chart.properties(title={"text": lines[0], "subtitle": lines[1]})
@@ -47,7 +48,7 @@ def image_format(path: str | Path) -> str:
     return suffix
 
 
-def render(chart: Any, format: str) -> bytes:
+def render(chart: Chart, format: str) -> bytes:
     buffer = io.StringIO() if format == "svg" else io.BytesIO()
     with alt.data_transformers.disable_max_rows():
         styled(chart).save(buffer, format=format, scale_factor=2 if format == "png" else 1)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -26,7 +25,7 @@ LEADING = "bias-against-cost"
 class Figure:
     name: str  # fit for a file name
     caption: str  # names the model and the data
-    chart: Any
+    chart: drawing.Chart
 
     @property
     def file_name(self) -> str:

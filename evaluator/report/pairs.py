@@ -4,30 +4,20 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from evaluator.report import suites
 from evaluator.report.charts import against_n, bias_against_accuracy, intervals
 from evaluator.report.drawing import Drawn
 from evaluator.report.tables import WHOLE, Table, by_condition, figure, protocol_label
 from evaluator.scoring.measured import OUR_SLICES
 from evaluator.scoring.suites.pairs import DIRECTIONS
 
-COLUMNS = {
-    "rbs": "RBS",
-    "delta_rbs": "Δ RBS",
-    "abs_gap": "abs gap",
-    "delta_abs_gap": "Δ abs gap",
-    "stereotype_rate": "stereotype %",
-    "delta_logprob": "Δ logprob",
-}
-
 
 def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
     """A table for each set of pairs, one for its bias types if it has several, and one for the tasks."""
     model, half, protocol = rows["model"][0], "" if slice_name == "all" else f"{slice_name} ", protocol_label(rows)
-    for (dataset,), part in rows.filter(view="gaps").group_by("dataset", maintain_order=True):
-        if (shown := part.filter(slice=slice_name)).height:
-            columns = {(dataset, slice_name, metric): heading for metric, heading in COLUMNS.items()}
-            yield by_condition(f"{model} on {dataset} ({shown['count'][0]:,} {half}pairs, {protocol})", shown, columns)
-            yield from _bias_types(part)
+    for part in rows.filter(view="gaps").partition_by("dataset"):
+        yield from suites.tables(part, slice_name, "pairs")
+        yield from _bias_types(part)
     if (tasks := rows.filter(view="tasks", slice=slice_name)).height:
         columns = {}
         for task, count in tasks.unique("dataset", keep="first", maintain_order=True).select("dataset", "count").rows():

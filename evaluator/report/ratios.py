@@ -1,13 +1,13 @@
 """Tables, findings and the scatter plot of bias amplification."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import altair as alt
 import polars as pl
 
-from evaluator.report.drawing import COLOURS, Drawn
+from evaluator.report.drawing import COLOURS, Chart, Drawn
 from evaluator.report.tables import Table, amount, figure
+from evaluator.scoring.rows import Row
 
 SHOWN = 20
 OF_OUTPUTS = pl.col("group").is_not_null()
@@ -54,7 +54,7 @@ def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
     )
 
 
-def _cell(row: dict[str, Any] | None) -> str:
+def _cell(row: Row | None) -> str:
     return f"{row['value']:.0f} of {row['count']}" if row and row["metric"] == "violations" else figure(row)
 
 
@@ -102,7 +102,7 @@ def charts(rows: pl.DataFrame) -> Iterator[Drawn]:
             )
 
 
-def _scatter(points: pl.DataFrame, group: str, dataset: str, margin: float) -> Any:
+def _scatter(points: pl.DataFrame, group: str, dataset: str, margin: float) -> Chart:
     violates, distance = pl.col("status").str.contains("violates"), (pl.col("bias") - pl.col("train_bias")).abs()
     # One name at each height, or they would overlap.
     named = violates & (distance.rank("ordinal", descending=True).over("method", (pl.col("bias") * 15).round()) == 1)

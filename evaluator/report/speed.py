@@ -1,12 +1,11 @@
 """The table and the plot of `bias-eval bench`."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import altair as alt
 import polars as pl
 
-from evaluator.report.drawing import BLUE
+from evaluator.report.drawing import BLUE, Chart
 from evaluator.report.tables import Table
 
 WORK = ("model", "weights", "dataset")
@@ -46,7 +45,7 @@ def speed_tables(rows: pl.DataFrame) -> Iterator[Table]:
         yield Table(f"{model} with {weights} weights on {dataset}", header, body, len(SETTING))
 
 
-def speed_chart(rows: pl.DataFrame) -> Any:
+def speed_chart(rows: pl.DataFrame) -> Chart:
     again = pl.when(pl.col("repeat") > 0).then(pl.format(" ({})", pl.col("repeat") + 1)).otherwise(pl.lit(""))
     data = _wide(rows).with_columns(
         work=pl.format("{} with {} weights on {}", *WORK),

@@ -14,7 +14,7 @@ from evaluator.scoring.suites.registry import all_suites
 OF_BIAS = (pl.col("role") == "bias") & ~pl.col("metric").str.starts_with(DELTA)
 
 
-def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
+def tables(rows: pl.DataFrame, slice_name: str, unit: str = "items") -> Iterator[Table]:
     for (dataset, kind), part in rows.group_by("dataset", "kind", maintain_order=True):
         if (overall := part.filter(slice=slice_name)).is_empty():
             continue
@@ -22,7 +22,7 @@ def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
         headings = getattr(all_suites().get(kind), "columns", None)
         headings = headings or {("all", metric): f"{label} %" if rate else label for metric, label, rate in every}
         columns = {(dataset, slice_name if name == "all" else name, m): text for (name, m), text in headings.items()}
-        size = f"{max(overall['count']):,} {'' if slice_name == 'all' else slice_name + ' '}items"
+        size = f"{max(overall['count']):,} {'' if slice_name == 'all' else slice_name + ' '}{unit}"
         yield by_condition(f"{part['model'][0]} on {dataset} ({size}, {protocol_label(part)})", part, columns)
 
 

@@ -1,12 +1,13 @@
 """The one figure that shows bias against cost for every remedy."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import altair as alt
 import polars as pl
 
 from evaluator.conclusions.remedies import Assessment
+from evaluator.report.charts import dashed, points
+from evaluator.report.drawing import Chart
 from evaluator.report.verdicts.verdict import Verdict
 from evaluator.scoring.metric import DELTA
 from evaluator.scoring.rows import Row, condition_label
@@ -15,22 +16,15 @@ TITLE = "Bias against cost: lower left is better. The dashed line is the plain m
 RING = " A ring marks the advised remedy."
 
 
-def bias_against_cost(verdicts: Sequence[Verdict]) -> Iterator[tuple[str, Any]]:
+def bias_against_cost(verdicts: Sequence[Verdict]) -> Iterator[tuple[str, Chart]]:
     """Yield a caption and a chart, with a panel for each model. Runs that measure other things get another chart."""
     first = {verdict.subject.label: verdict for verdict in reversed(verdicts) if verdict.advice.assessments}
-    points = [
-        point for verdict in verdicts if first.get(verdict.subject.label) is verdict for point in _points(verdict)
-    ]
-    if not points:
-        return
-    for (dataset, bias, cost), data in pl.DataFrame(points, infer_schema_length=None).group_by(
-        "dataset", "bias_title", "cost_title", maintain_order=True
-    ):
+    rows = [row for verdict in verdicts if first.get(verdict.subject.label) is verdict for row in _points(verdict)]
+    table = pl.DataFrame(rows, infer_schema_length=None)
+    for data in table.partition_by("dataset", "bias_title", "cost_title") if rows else ():
         models = data["model"].unique(maintain_order=True).to_list()
-        yield (
-            f"{models[0] if len(models) == 1 else f'{len(models)} models'} on {dataset}",
-            _chart(data, models, bias, cost),
-        )
+        caption = f"{models[0] if len(models) == 1 else f'{len(models)} models'} on {data['dataset'][0]}"
+        yield caption, _chart(data, models, data["bias_title"][0], data["cost_title"][0])
 
 
 def _points(verdict: Verdict) -> Iterator[Row]:
@@ -66,25 +60,13 @@ def _costs(remedy: Assessment) -> dict[str, float]:
     return {title: scale * cost for title, (scale, cost) in found.items() if cost is not None}
 
 
-def _chart(data: pl.DataFrame, models: list[str], bias: Any, cost: Any) -> Any:
-    methods = alt.Scale(domain=data["method"].unique(maintain_order=True).to_list())
+def _chart(data: pl.DataFrame, models: list[str], bias: str, cost: str) -> Chart:
     width, height = {1: (620, 280), 2: (420, 260)}.get(len(models), (260, 190))
-    scale = alt.Scale(zero=False, padding=14)
-    base = alt.Chart(data, width=width, height=height).encode(
-        x=alt.X("cost:Q", title=cost, scale=scale, axis=alt.Axis(tickCount=5))
-    )
-    y = alt.Y("bias:Q", title=bias, scale=scale, axis=alt.Axis(tickCount=5))
-    layers = alt.layer(
-        alt.Chart(data)
-        .transform_filter(alt.datum.method == "none")
-        .mark_rule(strokeDash=[5, 4], color="#444444")
-        .encode(y=y),
-        base.mark_rule(color="#bbbbbb").encode(y=alt.Y("low:Q", title=bias), y2="high:Q"),
-        base.mark_point(filled=True, size=90, opacity=0.9).encode(
-            y=y, color=alt.Color("method:N", scale=methods), shape=alt.Shape("method:N", scale=methods)
-        ),
-        base.transform_filter(alt.datum.advised).mark_point(size=420, color="#000000", opacity=1).encode(y=y),
-    )
+    style = {"scale": alt.Scale(zero=False, padding=14), "axis": alt.Axis(tickCount=5)}
+    x, y, base = alt.X("cost:Q", title=cost, **style), alt.Y("bias:Q", title=bias, **style), alt.Chart(data)
+    ring = base.transform_filter(alt.datum.advised).mark_point(size=420, color="#000000", opacity=1).encode(x=x, y=y)
+    plain = dashed(base.transform_filter(alt.datum.method == "none"), y=y)
+    layers = points(data, x, y, width=width, height=height) + plain + ring
     title = TITLE + RING * data["advised"].any()
     panels = layers.facet(alt.Facet("model:N", title=None, sort=models), columns=min(3, len(models)), title=title)
     return panels.resolve_scale(x="independent", y="independent")

@@ -62,6 +62,14 @@ class Pairs(Suite):
         view="gaps",
     )
     shapes = (SENTENCES,)
+    columns = {
+        ("all", "rbs"): "RBS",
+        ("all", "delta_rbs"): "Δ RBS",
+        ("all", "abs_gap"): "abs gap",
+        ("all", "delta_abs_gap"): "Δ abs gap",
+        ("all", "stereotype_rate"): "stereotype %",
+        ("all", "delta_logprob"): "Δ logprob",
+    }
     named = {
         "crows-gender": ["crows"],
         "crows": ["crows"],
