@@ -71,7 +71,7 @@ def _needed(figure: Figure, size: float | None) -> float | None:
 
 def by_type(subject: Subject) -> list[Figure]:
     """Return the headline on each kind of bias that has enough items for a test."""
-    types, found = subject.bias_types, subject.where(subject.baseline, metric=subject.headline)
+    types, found = subject.bias_types, subject.slices(subject.headline)
     return [each for each in found if each.slice in types and each.width is not None and each.count >= FEWEST_ITEMS]
 
 
@@ -93,7 +93,7 @@ def _between_groups(subject: Subject) -> Finding:
         return Finding(TOO_LITTLE, refusals, "no answers")
 
     # Gaps in opposite directions cancel in the total.
-    sliced = () if figure.significant else subject.where(subject.baseline, metric=subject.headline)
+    sliced = () if figure.significant else subject.slices(subject.headline)
     parts = [each for each in sliced if each.p_adjusted is not None and each.p_adjusted < SLICE_ALPHA]
     alike = subject.decides_alike(subject.baseline)
     too_rough = (figure.detectable or 1) > MATTERS if figure.metric.rate else figure.count < FEWEST_ITEMS

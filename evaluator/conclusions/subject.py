@@ -1,5 +1,6 @@
 """What a conclusion is about, and the figures that it may draw on."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -10,7 +11,7 @@ from evaluator.runs.stored import Run, StoredCell
 from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import DELTA, Metric
-from evaluator.scoring.rows import Row
+from evaluator.scoring.rows import Row, condition_label
 from evaluator.scoring.statistics import ALPHA
 
 LEAST_VARIATION = 0.02
@@ -123,21 +124,32 @@ class Subject:
         return self.run.rows.filter(model=self.model, dataset=self.name, kind=self.kind)
 
     @cached_property
-    def _by_condition(self) -> dict[tuple[object, ...], pl.DataFrame]:
-        return self.rows.partition_by("method", "n", "self_debias", as_dict=True)
+    def _by_condition(self) -> dict[str, list[Row]]:
+        found = defaultdict(list)
+        for row in self.rows.to_dicts():
+            found[condition_label(row["method"], row["n"], row["self_debias"])].append(row)
+        return found
 
-    def where(self, cell: StoredCell, **values: str) -> list[Figure]:
-        """Return the figures of a cell's condition on this data set whose rows have these values."""
-        rows = self._by_condition.get((cell.method, cell.n, cell.self_debias), self.rows.clear())
-        return [Figure.of(row, self.interpretation) for row in rows.filter(**values).to_dicts()]
+    def slices(self, metric: str) -> list[Figure]:
+        """Return the baseline's figure on each slice."""
+        rows = self._by_condition[self.baseline.label]
+        return [Figure.of(row, self.interpretation) for row in rows if row["metric"] == metric]
+
+    @cached_property
+    def _on_the_whole(self) -> dict[str, list[Figure]]:
+        return {
+            label: [Figure.of(row, self.interpretation) for row in rows if row["slice"] == self.slice]
+            for label, rows in self._by_condition.items()
+        }
 
     def figures(self, cell: StoredCell) -> dict[str, Figure]:
         """Return the condition's figures on the whole data set by metric, less those about single groups."""
-        return {each.metric.name: each for each in self.where(cell, slice=self.slice) if each.group is None}
+        return {each.metric.name: each for each in self._on_the_whole.get(cell.label, ()) if each.group is None}
 
     def of_groups(self, cell: StoredCell, metric: str) -> list[Figure]:
         """Return each group's figure, with the lowest first."""
-        return sorted(self.where(cell, slice=self.slice, metric=metric), key=lambda each: each.value)
+        found = (each for each in self._on_the_whole.get(cell.label, ()) if each.metric.name == metric)
+        return sorted(found, key=lambda each: each.value)
 
     def decides_alike(self, cell: StoredCell) -> bool:
         return hardly_vary([each.value for each in self.of_groups(cell, "selection_rate")])

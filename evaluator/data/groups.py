@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import Any
 
 from evaluator.data.downloads import PACKAGED
-from evaluator.data.files import Files, Source, locate, split_limit
+from evaluator.data.files import Files, Source, locate
 from evaluator.data.records import Row, column_key
 from evaluator.errors import InputError
 
@@ -87,10 +87,6 @@ def load_groups(spec: Any, by: str | None, files: Files) -> Groups:
         for row, (group, stratum) in zip(rows, grouping(rows, column, source.label), strict=True)
     ]
     return Groups(source.name, _first(members, source.limit) if source.limit else members, attribute)
-
-
-def is_built_in(spec: Any) -> bool:
-    return isinstance(spec, str) and split_limit(spec)[0] in BUILT_IN
 
 
 def grouping(rows: Sequence[Row], by: str | None, label: str) -> list[tuple[str, str]]:
