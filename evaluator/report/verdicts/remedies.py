@@ -37,8 +37,9 @@ COSTS = {  # the headings and the styles of those that a table shows
 
 
 def objections(remedy: Assessment) -> list[str]:
-    harms = ", ".join(f"{each.metric_label} gets worse on {each.dataset}" for each in remedy.harms)
-    return [SENTENCES[code].format(harms=harms, deciding=remedy.subject.family[0].name) for code in remedy.objections]
+    harms = "\n".join(f"{each.metric_label} gets worse on {each.dataset}" for each in remedy.harms)
+    texts = (SENTENCES[code].format(harms=harms, deciding=remedy.subject.family[0].name) for code in remedy.objections)
+    return [line for text in texts for line in text.splitlines()]
 
 
 def help_in_words(advice: Advice) -> tuple[str, str]:
