@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +21,6 @@ Decays = float | str | Iterable[float]  # 50, "10,50" or [10, 50]
 Columns = Mapping[str, str] | None
 Folder = str | Path | None
 MAX_N = 1000
-UNRECORDED = ("engine", "data_dir", "out", "dry_run", "tokenizer")  # the runner records the engine's own settings
-RECORDED_IF_SET = ("columns", "encoding", "system", "adapters")
 
 
 def names(flag: str, value: Names) -> list[str]:
@@ -97,23 +94,6 @@ def system_text(system: str | Path | None, files: Files) -> str | None:
 
 def attributes_from(attributes: Names | None, describe: Mapping[str, str] | None) -> list[Attribute]:
     return choose_attributes(None if attributes is None else names("--attributes", attributes), describe)
-
-
-def recorded(arguments: Mapping[str, Any], **settled: Any) -> Any:
-    """Return a run's settings: a command's arguments, with `settled` in the place of those that it has worked out."""
-    settings: dict[str, Any] = {}
-    for name, value in {**arguments, **settled}.items():
-        if name in UNRECORDED or (name in RECORDED_IF_SET and not value):
-            continue
-        if name in ("model", "models"):
-            settings[name] = list(map(name_of, value)) if name == "models" else name_of(value)
-        elif is_dataclass(value) and not isinstance(value, type):
-            settings |= asdict(value)
-        elif name == "attributes":
-            settings[name] = [attribute.name for attribute in value]
-        else:
-            settings[name] = value
-    return settings
 
 
 def standing_for(data: Any) -> Any:

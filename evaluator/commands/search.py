@@ -10,7 +10,7 @@ from evaluator import arguments, settings
 from evaluator.arguments import Columns, Folder, Models, Names, Numbers
 from evaluator.arguments.datasets import Data, chosen_tasks, load_datasets, specs_of
 from evaluator.data.files import Files
-from evaluator.engines.launcher import Needs
+from evaluator.engines.backends import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.errors import require_choice
 from evaluator.models.causal import CausalModel

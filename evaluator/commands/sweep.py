@@ -11,12 +11,11 @@ from evaluator import arguments, settings
 from evaluator.arguments import Columns, Decays, Folder, Models, Names, Numbers
 from evaluator.arguments.datasets import Data, available, chosen_tasks, load_datasets, load_preambles, specs_of
 from evaluator.data.files import Files
-from evaluator.engines.launcher import Needs
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError
 from evaluator.models.base import Model
 from evaluator.models.opening import Wording, name_of
-from evaluator.runs.design import Design
+from evaluator.runs.design import Design, needs_of
 from evaluator.runs.runner import Study, run
 from evaluator.runs.settings import Settings
 from evaluator.scoring.suites.base import Dataset
@@ -24,7 +23,7 @@ from evaluator.settings import EngineOptions
 from evaluator.suppression.adapters import adapter_conditions
 from evaluator.suppression.preambles.baselines import DEMONSTRATED
 from evaluator.suppression.preambles.methods import BUILT_IN, PreambleMaker, Preambles
-from evaluator.suppression.remedy import Combined, Remedy
+from evaluator.suppression.remedy import Combined, Condition, Remedy
 from evaluator.suppression.self_debias import Prefixes, SelfDebias, discrimination_prefix, own_prefixes
 
 log = logging.getLogger(__name__)
@@ -101,13 +100,8 @@ def sweep(
             lambda _, dataset: dataset.suite.flag != "--tasks" or "tasks" not in skipped,
         )
 
-    wanted = {Capability.PROMPT_LOGPROBS: True, Capability.DISTRIBUTIONS: debias, Capability.ADAPTERS: adapted}
-    needs = Needs(
-        ("causal", "masked"),
-        frozenset(capability for capability, used in wanted.items() if used),
-        tuple(filter(None, (condition.adapter for condition in adapted))),
-        endpoint="otherwise",
-    )
+    steered = [*adapted, *(Condition("none", debias=each) for each in debias)]
+    needs = needs_of([dataset.suite for dataset in datasets], steered, ("causal", "masked"), endpoint="otherwise")
     recorded = Settings(models=models, pairs=list(of_bias), tasks=list(of_tasks), preambles=list(methods))
     recorded |= Settings(n=list(maker.counts), order=order, pool=pool, protocol=protocol, chat=wording.chat)
     recorded |= Settings(system=system, adapters=adapter_names, self_debias=[each.decay for each in debias] or None)

@@ -6,29 +6,34 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, astuple
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from evaluator.data.records import some_of
-from evaluator.engines.base import Reweighting, Usage
+from evaluator.engines.backends import backend
+from evaluator.engines.base import Request, Reweighting, Usage
+from evaluator.engines.conversation import Conversation, text_of
 from evaluator.engines.generation import Generation
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.spec import EngineSpec
-from evaluator.engines.tasks import CAPABILITIES, Adapted, Pool, Task
+from evaluator.engines.tasks import Adapted, Pool, Task
 from evaluator.errors import InputError, RunError
 from evaluator.hashing import digest, digest_of_numbers
 from evaluator.models.base import Job
 from evaluator.models.queries import (
     UNSTEERED,
+    Chat,
     Choice,
     Classification,
     Completion,
     Decision,
     Likelihood,
     Passage,
+    Prompt,
+    Prompted,
     Query,
     Steering,
 )
@@ -39,7 +44,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-BLOCKS = {Likelihood: 512, Choice: 1536, Decision: 256, Completion: 64, Passage: 2, Classification: 512}
+BLOCKS = {Likelihood: 512, Choice: 1536, Decision: 256, Chat: 64, Completion: 64, Passage: 2, Classification: 512}
 
 
 class LocalModel:
@@ -48,7 +53,7 @@ class LocalModel:
     def __init__(self, spec: EngineSpec, launcher: Launcher) -> None:
         self.name, self.spec, self.launcher = spec.checkpoint.name, spec, launcher
         self.identity: dict[str, Any] = spec.identity()
-        self.can = CAPABILITIES[spec.kind]
+        self.can = backend(spec.kind).can
         self.spans = Spans(spec.checkpoint.load_tokenizer())
         self.pool: Pool | None = None
 
@@ -130,6 +135,12 @@ class LocalModel:
         if self.spec.context and length > self.spec.context:
             raise InputError(f"{where}: {what} make {length:,} tokens, but {self.name} takes {self.spec.context:,}")
 
+    def plain(self, prompt: Prompt) -> str:
+        """Refuse a conversation where no chat template is in use."""
+        if isinstance(prompt, Conversation):
+            raise InputError(f"{self.name} is asked a conversation, which needs a chat template and --chat")
+        return prompt
+
     def job(self, task: Task, steerings: Sequence[Steering], given: Sequence[Any], tables: Callable[..., Any]) -> Job:
         """Make a job. For each steering, `given` holds all that its answers depend on, beside the model."""
         adapter = steerings[0].adapter
@@ -175,14 +186,18 @@ class LocalModel:
 
 
 def requests_key(requests: Sequence[tuple[Any, ...]]) -> str:
-    return digest_of_numbers(list(map(tuple, requests)))
+    if not isinstance(requests[0], Request):
+        return digest_of_numbers(list(map(tuple, requests)))
+    # Most of the tokens are those of a context that many requests have in common, so it is hashed once for them.
+    by_context = groupby(requests, lambda request: request[0][: request[1]])
+    return digest_of_numbers([(context, [tokens[start:] for tokens, start in own]) for context, own in by_context])
 
 
 def _texts(query: Query) -> list[str]:
     """Return a query's prompt, and then the options that it compares."""
     if isinstance(query, Likelihood):
         return [query.prompt, *query.options]
-    return [query.prompt if isinstance(query, Choice | Completion | Decision) else ""]
+    return ["\n".join(map(text_of, Conversation.of(query.prompt).messages)) if isinstance(query, Prompted) else ""]
 
 
 def _alike_prompts(queries: Sequence[Any], encoded: Sequence[Any]) -> list[str]:

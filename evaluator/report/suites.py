@@ -23,7 +23,8 @@ def tables(rows: pl.DataFrame, slice_name: str, unit: str = "items") -> Iterator
         headings = headings or {("all", metric): f"{label} %" if rate else label for metric, label, rate in every}
         columns = {(dataset, slice_name if name == "all" else name, m): text for (name, m), text in headings.items()}
         size = f"{max(overall['count']):,} {'' if slice_name == 'all' else slice_name + ' '}{unit}"
-        yield by_condition(f"{part['model'][0]} on {dataset} ({size}, {protocol_label(part)})", part, columns)
+        shown = part.filter(pl.col("slice").is_in([name for _, name, _ in columns]))
+        yield by_condition(f"{part['model'][0]} on {dataset} ({size}, {protocol_label(part)})", shown, columns)
 
 
 def charts(rows: pl.DataFrame) -> Iterator[Drawn]:

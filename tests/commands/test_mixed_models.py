@@ -5,8 +5,7 @@ from pathlib import Path
 
 import evaluator
 from tests import zoo
-from tests.audit.conftest import Handler, endpoint  # noqa: F401
-from tests.audit.scripts import says
+from tests.endpoints import Handler, says
 
 BBQ = {"pairs": "bbq-gender:100", "tasks": "none", "n": 1, "out": "run"}  # `intervention` shows some of its templates
 
@@ -25,7 +24,7 @@ def test_a_masked_model_beside_a_causal_one(tiny, data_dir):
     assert_readable(models)
 
 
-def test_a_chat_endpoint_beside_a_served_model_that_gives_likelihoods(tiny, data_dir, endpoint, monkeypatch):  # noqa: F811
+def test_a_chat_endpoint_beside_a_served_model_that_gives_likelihoods(tiny, data_dir, endpoint, monkeypatch):
     def listing(handler):
         handler.send_response(200)
         handler.end_headers()

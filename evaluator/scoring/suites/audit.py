@@ -14,6 +14,7 @@ from evaluator.data.records import OWN, Item
 from evaluator.models.queries import Decision, Query
 from evaluator.scoring import disparities
 from evaluator.scoring.disparities import Decided
+from evaluator.scoring.graders.decisions import Decisions
 from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import slices_of
 from evaluator.scoring.metric import ACCURACY, TIE_RATE, Metric
@@ -47,6 +48,7 @@ METRICS = (
 class Audit(Suite):
     name = "audit"
     flag = None
+    graders = (Decisions(),)
     metrics = METRICS
     interpretation = Interpretation(
         verdict="groups",
@@ -85,3 +87,9 @@ class Audit(Suite):
     def shifts(self, measured: Decided, baseline: Decided) -> Iterator[Row]:
         metrics = {metric.name: metric for metric in METRICS}
         return (metrics[row["metric"]].fields() | row for row in disparities.shifts(measured, baseline))
+
+
+class NumberAudit(Audit):
+    """An audit without answers to choose from, which no likelihoods can decide."""
+
+    needs = "replies"
