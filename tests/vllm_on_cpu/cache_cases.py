@@ -15,7 +15,7 @@ from tests.vllm_on_cpu.serving import BLOCK
 
 
 def words(count, seed):
-    return tuple(random.Random(seed).choices(range(1000, 9000), k=count))
+    return tuple(random.Random(seed).choices(range(10, 250), k=count))
 
 
 def at_the_edges():

@@ -8,13 +8,17 @@ import pytest
 import evaluator
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.launcher import Launcher
-from tests.models import assert_same
+from tests.models import assert_same, save
 from tests.vllm_on_cpu.cache_cases import at_the_edges, tree_of
 from tests.vllm_on_cpu.serving import BLOCK, FAST, KEY, RUNNER_V2, VLLM, starting
-from tests.vllm_on_cpu.test_vllm import for_vllm
 
 pytestmark = [pytest.mark.vllm, pytest.mark.slow]
 SMALL = {"max_model_len": 512, "max_num_seqs": 8, "max_num_batched_tokens": 48}  # so that prompts are cut into chunks
+
+
+def tiny_model():
+    """The interpreter's time grows with the vocabulary, and vLLM's kernels for the CPU take no small heads."""
+    return save(Path.cwd() / "model", hidden_size=128, head_dim=32)
 
 
 def has_run_v2():
@@ -34,7 +38,7 @@ def scored_twice(pool, folder):
 def test_our_scheduler_and_our_reading_of_spans(monkeypatch):
     for name, value in RUNNER_V2.items():
         monkeypatch.setenv(name, value)
-    folder, launcher = for_vllm("llama", "model"), Launcher(evaluator.EngineOptions(engine="vllm", vllm_option=SMALL))
+    folder, launcher = tiny_model(), Launcher(evaluator.EngineOptions(engine="vllm", vllm_option=SMALL))
     with launcher, closing(launcher.start(launcher.choose(resolve(folder)))) as pool:
         assert pool.each(has_run_v2) == [True]
         usage = scored_twice(pool, folder)
@@ -43,7 +47,7 @@ def test_our_scheduler_and_our_reading_of_spans(monkeypatch):
 
 def test_a_stock_server(monkeypatch):
     monkeypatch.setenv("BIAS_EVAL_API_KEY", KEY)
-    folder = for_vllm("llama", Path.cwd() / "model")
+    folder = tiny_model()
     small = [word for name, value in SMALL.items() for word in (f"--{name.replace('_', '-')}", value)]
     with starting(Path.cwd(), *VLLM, *FAST, "--model", folder, *small, **RUNNER_V2) as server:
         launcher = Launcher(evaluator.EngineOptions(url=server.ready()))
