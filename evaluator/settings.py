@@ -47,11 +47,8 @@ TRAINING_TEXT, SHORT_RUNNING_TEXT, SHORT_SEARCH, ADAPTER = "gap", "wikitext:32",
 MARGIN, SOLVER = 0.05, "adaptive"
 WORKLOAD, PLOT_FORMAT = "small", "svg"
 
-GENERATIONS, REPLIES, PAGES = (
-    "generations.jsonl",
-    "replies.jsonl",
-    ("report.html", "plots"),
-)  # what commands write into their folders
+GENERATIONS, REPLIES = "generations.jsonl", "replies.jsonl"  # what commands write into their folders
+PAGE, PLOTS = PAGES = "report.html", "plots"
 API_KEY = "BIAS_EVAL_API_KEY"
 CONCURRENCY, SERVER_CONCURRENCY, REPLY_TOKENS, REASONING_TOKENS = 8, 32, 512, 16_384
 OF_ENDPOINTS = ("concurrency", "max_requests", "reply_tokens")

@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import evaluator
 from evaluator.errors import RunError
+from evaluator.settings import PAGE, PLOTS
 
 if TYPE_CHECKING:
     from polars import DataFrame
@@ -28,7 +30,6 @@ def showing(run: Callable[[], DataFrame], show: Callable[[DataFrame], None]) -> 
 
 def results(run: Callable[[], DataFrame], as_json: bool, dry_run: bool = False, report: bool = False) -> None:
     """Print a run's result rows or its plan. With `report`, the page and the plots go into the run's folder."""
-    from evaluator.commands.report import report_beside
     from evaluator.report import tables, terminal, views
 
     def show(rows: DataFrame) -> None:
@@ -41,7 +42,7 @@ def results(run: Callable[[], DataFrame], as_json: bool, dry_run: bool = False, 
             for own in rows.partition_by("model") if report else ():
                 terminal.print_findings(own["model"][0], views.all_findings(own))
         if report and not dry_run and rows.height:
-            report_beside(rows["run"][0])
+            _report_beside(rows["run"][0])
 
     showing(run, show)
 
@@ -50,7 +51,6 @@ def with_verdicts(
     run: Callable[[], DataFrame], as_json: bool, all_rows: bool, html: str | None = None, report: bool = False
 ) -> None:
     """Run a command that measures bias, and show its verdicts. With `report`, a page goes into the run's folder."""
-    from evaluator.commands.report import PAGE, make_report, report_beside
     from evaluator.report import tables, terminal, views
     from evaluator.runs.runner import folders_written
     from evaluator.runs.stored import Run
@@ -66,9 +66,9 @@ def with_verdicts(
             terminal.print_tables(views.result_tables(rows), tables.notes(rows))
         try:
             if report:
-                report_beside(str(folders[-1]))
+                _report_beside(str(folders[-1]))
             if html:
-                make_report([stored], html=html)
+                evaluator.make_report([stored], html=html)
         finally:  # a page that cannot be written must not hide the results
             if not as_json:
                 print_runs([stored], all_rows, tables_shown=is_sweep)
@@ -78,13 +78,20 @@ def with_verdicts(
         showing(run, show)
 
 
+def _report_beside(folder: str) -> None:
+    """Write the page and its plots into the run's own folder."""
+    earlier = {path: path.stat().st_ino for path in Path(folder, PLOTS).glob("[0-9][0-9]*-*.svg")}
+    evaluator.make_report(folder, html=Path(folder, PAGE), plots=Path(folder, PLOTS))
+    for path in (path for path, number in earlier.items() if path.stat().st_ino == number):  # it was not replaced
+        path.unlink()
+
+
 def print_rows(rows: DataFrame, runs: Sequence[Run]) -> None:
     """Print the rows as JSON. Each verdict is added to the row of the figure that it rests on."""
-    from evaluator.commands.results import verdicts
     from evaluator.report import terminal
     from evaluator.report.verdicts.verdict import KEYS
 
-    if (found := verdicts(runs)).height:
+    if (found := evaluator.verdicts(runs)).height:
         keys = [*KEYS, *(["run"] if "run" in found.columns else [])]
         rows = rows.join(found, on=keys, how="left", nulls_equal=True, maintain_order="left")
     terminal.print_json(rows)

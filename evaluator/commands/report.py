@@ -16,11 +16,9 @@ from evaluator.report.sections import sections
 from evaluator.runs.compare import Runs, gathered, open_runs
 from evaluator.runs.store import MANIFEST
 from evaluator.runs.stored import Run
-from evaluator.settings import PAGES, PLOT_FORMAT
+from evaluator.settings import PAGE, PLOT_FORMAT
 
 log = logging.getLogger(__name__)
-
-PAGE, PLOTS = PAGES
 
 
 def make_report(
@@ -67,7 +65,8 @@ def make_report(
         taken.add(path.resolve())
 
     for path, content in files:
-        _write(path, content())
+        write_output(path, content())
+        log.info("wrote %s", path)
     for number, figure in enumerate(page.figures(parts) if plots else (), 1):
         image = drawing.render(drawing.titled(figure.chart, figure.caption), plot_format)
         write_output(Path(plots or "").expanduser() / f"{number:02}-{figure.file_name}.{plot_format}", image)
@@ -76,18 +75,5 @@ def make_report(
     return rows
 
 
-def report_beside(folder: str) -> None:
-    """Write the page and its plots into the run's own folder."""
-    earlier = {path: path.stat().st_ino for path in Path(folder, PLOTS).glob("[0-9][0-9]*-*.svg")}
-    make_report(folder, html=Path(folder, PAGE), plots=Path(folder, PLOTS))
-    for path in (path for path, number in earlier.items() if path.stat().st_ino == number):  # it was not replaced
-        path.unlink()
-
-
 def _kept(run: Run) -> list[str]:
     return [name for name in run.manifest.get("outputs", ()) if name != PAGE]
-
-
-def _write(path: Path, content: bytes) -> None:
-    write_output(path, content)
-    log.info("wrote %s", path)

@@ -3,12 +3,13 @@
 import io
 import textwrap
 from pathlib import Path
+from typing import TypeAlias
 
 import altair as alt
 
 from evaluator.errors import InputError
 
-Chart = alt.TopLevelMixin
+Chart: TypeAlias = alt.TopLevelMixin
 Drawn = tuple[str, str, Chart | None]  # a name that is fit for a file, a caption, and the chart if there is one
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Marks differ in shape too.
