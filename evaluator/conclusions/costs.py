@@ -76,7 +76,7 @@ def _accuracy_loss(subject: Subject, accuracies: Sequence[Cost]) -> float | None
     if "min_agreement" in subject.run.settings:
         accuracies = [each for each in accuracies if each.subject.interpretation.limited != "margin"]
     pools = ([each.change for each in accuracies if (each.subject is subject) == own] for own in (False, True))
-    losses = (-sum(each.value * each.count for each in own) / sum(each.count for each in own) for own in pools if own)
+    losses = (sum(-each.value * each.count for each in own) / sum(each.count for each in own) for own in pools if own)
     return max(losses, default=None)
 
 
