@@ -98,7 +98,7 @@ def resolve(name: str, trust_remote_code: bool = False) -> Checkpoint:
             f"the adapter's base model cannot be had ({error}): if it has moved, put its new name into "
             f"base_model_name_or_path in {ADAPTER_CONFIG}"
         ) from None
-    own_tokenizer = isinstance(_fetch(source.path, source.commit, "tokenizer_config.json"), Path)
+    own_tokenizer = isinstance(fetch(source.path, source.commit, "tokenizer_config.json"), Path)
     return Checkpoint(name, base, source, source if own_tokenizer else base, trust_remote_code)
 
 
@@ -173,9 +173,9 @@ def _locate(name: str, other: str = ADAPTER_CONFIG) -> tuple[Weights, Path]:
                 return Weights(str(folder.resolve()), None, _digest(folder)), config
         raise RunError(f"the folder {name} has no {CONFIG}")
     repository, _, revision = name.partition("@")
-    found = _fetch(repository, revision or None, CONFIG)
+    found = fetch(repository, revision or None, CONFIG)
     if not isinstance(found, Path):
-        failure, found = found, _fetch(repository, revision or None, other)
+        failure, found = found, fetch(repository, revision or None, other)
         if not isinstance(found, Path):
             raise RunError(_explained(name, failure, CONFIG))
     return Weights(repository, found.parent.name), found  # the hub's cache names a snapshot by its commit
@@ -202,13 +202,14 @@ def _explained(name: str, error: BaseException, wanted: str) -> str:
     return f"the hub cannot be reached, and the cache lacks the {wanted} of {name}: this machine seems to be offline"
 
 
-def _fetch(path: str, revision: str | None, file: str) -> Path | Exception:
+def fetch(path: str, revision: str | None, file: str, download: bool = True) -> Path | Exception:
+    """Return a file of a folder or of a repository, or else why it cannot be had."""
     from huggingface_hub import hf_hub_download
 
     if Path(path).is_dir():
         return Path(path, file) if Path(path, file).is_file() else FileNotFoundError(file)
     try:
-        return Path(hf_hub_download(path, file, revision=revision))
+        return Path(hf_hub_download(path, file, revision=revision, local_files_only=not download))
     except (OSError, ValueError) as error:
         return error
 
