@@ -7,9 +7,13 @@ import copy
 import json
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from evaluator.engines.checkpoint import resolve
+from evaluator.engines.embedded.causal import TreeEngine
+from evaluator.engines.embedded.weights import load_model
 from tests import models
 
 SHAPE = {"hidden_size": 128, "intermediate_size": 256}  # room for groups of 128 weights
@@ -19,11 +23,29 @@ def build(architecture="llama", **overrides):
     return models.build(architecture, **SHAPE | {"initializer_range": 0.08} | overrides)
 
 
+def for_two_devices(folder):
+    """Save a W4A16 model whose groups of weights stay whole under `--tp 2`, and that takes the real pairs."""
+    compressed(
+        folder, build(hidden_size=256, max_position_embeddings=1024, initializer_range=0.04), {"W4A16": ["Linear"]}
+    )
+    return str(Path(folder).resolve())
+
+
 def with_weights(model, weights):
     model = copy.deepcopy(model)
     assert weights
     assert not model.load_state_dict(weights, strict=False).unexpected_keys
     return model
+
+
+def assert_scores_as(folder, model, weights, tolerance=2e-3):
+    """Hold the tree engine to a plain pass with these weights, which the unquantised model would not pass."""
+    requests = models.branching_requests(count=8)
+    expected = models.plain_forward(with_weights(model, weights), requests)
+    found = TreeEngine(load_model(resolve(folder), "float32", "cpu")).score(requests).logprobs
+    models.assert_same(found, expected, tolerance)
+    with pytest.raises(AssertionError):
+        models.assert_same(models.plain_forward(model, requests), expected, tolerance)
 
 
 def edit(folder, file="config.json", **fields):
@@ -117,6 +139,26 @@ def modelopt(folder, model, recipe):
 
     layers = {f"{name}.weight": layer for name, layer in own.named_modules() if name.endswith("_proj")}
     return {name: rounded(layer, model.state_dict()[name]) for name, layer in layers.items()}
+
+
+def mxfp4(folder, model):
+    """gpt-oss's experts, which are stored with their inputs last."""
+    from modelopt.torch.quantization.qtensor import MXFP4QTensor
+
+    weights = {}
+
+    def quantise(tensors):
+        for name in [name for name in tensors if name.endswith(("experts.gate_up_proj", "experts.down_proj"))]:
+            weight = tensors.pop(name).mT.contiguous()
+            packed, scales = MXFP4QTensor.quantize(weight, 32)
+            weights[name] = packed.dequantize(torch.float32, scale=scales, block_sizes={-1: 32}).mT
+            tensors[f"{name}_blocks"] = packed._quantized_data.view(*weight.shape[:2], -1, 16)
+            tensors[f"{name}_scales"] = scales.view(*weight.shape[:2], -1)
+        return tensors
+
+    edit_tensors(models.save(folder, model), quantise)
+    edit(folder, quantization_config={"quant_method": "mxfp4"})
+    return weights
 
 
 def bitsandbytes(folder, model, **settings):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evaluator.engines.base import Encoded, Masked
@@ -10,13 +10,17 @@ from evaluator.engines.checkpoint import lacking_weights
 from evaluator.engines.counting import BlockCounter, CacheCounter, PlainCounter, TreeCounter
 from evaluator.engines.embedded.traits import CACHE, PLAIN, TREE, expected_sharing, is_recurrent, longest_shared
 from evaluator.engines.embedded.weights import count_parameters, empty_model
+from evaluator.engines.quantised.dequantise import dequantised
+from evaluator.engines.quantised.files import require_unquantised, stored_bytes, stored_tensors
+from evaluator.engines.quantised.scheme import scheme_of
+from evaluator.engines.quantised.support import beyond_tree, in_words
 from evaluator.engines.servers.questions import ServerCounter
 from evaluator.engines.spec import EngineSpec
 from evaluator.engines.vllm.settings import BLOCK_SIZES
+from evaluator.errors import RunError
 
 BLOCKS = "cached blocks"
 BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
-QUANTISED_BYTES = 0.5  # the least that a quantised weight takes, so that no model that fits is refused
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,10 @@ class Preflight:
     weight_bytes: int
     memory_bytes: int | None  # of one replica's devices together, where that can be known
     problem: str | None  # why it cannot load
+    quantisation: str | None = None  # the name of its scheme
+    dequantised: bool | None = None
+    activations_rounded: bool | None = None
+    treatment: str | None = None  # those three in words, to follow the model's name
 
 
 def preflight(spec: EngineSpec, memory: int | None) -> Preflight:
@@ -40,15 +48,46 @@ def preflight(spec: EngineSpec, memory: int | None) -> Preflight:
         sharing = PLAIN if is_recurrent(model) else BLOCKS
     else:
         sharing = expected_sharing(model)
-    parameters, quantised = count_parameters(model), getattr(model.config, "quantization_config", None)
-    size = int(parameters * (QUANTISED_BYTES if quantised else BYTES.get(spec.dtype, 0)))
+    parameters, record = count_parameters(model), spec.quantisation
+    size = parameters * BYTES.get(spec.dtype, 0)
     problem = None if spec.random_weights else lacking_weights(spec.checkpoint)
+    if spec.checkpoint.base.path and not (problem or spec.random_weights):
+        try:
+            _require_readable(spec, model)
+            size = stored_bytes(spec.checkpoint.base) if record and not record["dequantised"] else size
+        except RunError as error:
+            problem = str(error)
     if memory and size > memory and spec.checkpoint.base.path and not spec.vllm_options.get("cpu_offload_gb"):
-        where = f"{spec.tp} GPU(s) have" if spec.device == "cuda" else "the machine has"
-        advice = "raise --tp" if spec.device == "cuda" else "take a machine with more memory"
-        problem = f"its weights take {size / 1e9:,.1f} GB in {spec.dtype}, and {where} {memory / 1e9:,.1f} GB: {advice}"
-        problem += ", or use --dtype bfloat16" if spec.dtype == "float32" else ""
-    return Preflight(sharing, getattr(config, "num_attention_heads", None), parameters, size, memory, problem)
+        problem = problem or _too_large(spec, size, memory)
+    found = Preflight(sharing, getattr(config, "num_attention_heads", None), parameters, size, memory, problem)
+    if not record:
+        return found
+    ways = {name: record[name] for name in ("dequantised", "activations_rounded")}
+    return replace(found, quantisation=record["scheme"], treatment=in_words(record), **ways)
+
+
+def _require_readable(spec: EngineSpec, model: Any) -> None:
+    """Hold the names and types of the tensors against the config, where the files are on this machine already."""
+    base = spec.checkpoint.base
+    if not (scheme := scheme_of(spec.checkpoint)):
+        require_unquantised(base)
+    elif spec.quantisation["dequantised"]:
+        if problem := beyond_tree(scheme):
+            raise RunError(problem)
+        if stored := stored_tensors(base, download=not base.commit):
+            dequantised(stored, scheme, model)
+
+
+def _too_large(spec: EngineSpec, size: int, memory: int) -> str:
+    record = spec.quantisation
+    held = f"in {spec.dtype}"
+    if record:
+        held = f"dequantised to {spec.dtype}" if record["dequantised"] else "as stored"
+    where = f"{spec.tp} GPU(s) have" if spec.device == "cuda" else "the machine has"
+    advice = "raise --tp" if spec.device == "cuda" else "take a machine with more memory"
+    advice += ", or use --dtype bfloat16" if spec.dtype == "float32" else ""
+    advice += ", or run it on vLLM, which keeps them quantised" if record.get("dequantised") and not spec.reason else ""
+    return f"its weights take {size / 1e9:,.1f} GB {held}, and {where} {memory / 1e9:,.1f} GB: {advice}"
 
 
 def _served_block(spec: EngineSpec) -> int | None:

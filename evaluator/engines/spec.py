@@ -37,12 +37,17 @@ class EngineSpec:
     servers: tuple[Server, ...] = ()
     own_process: bool = False  # whether it needs a Ray actor, even as the only replica
     libraries: tuple[str, ...] = ("torch",)  # that compute its scores
+    quantisation: dict[str, Any] = field(default_factory=dict)  # the scheme, and what this engine does with it
 
     def identity(self) -> dict[str, object]:
         """Return everything about the model and the engine that could change a score."""
         libraries = ["bias-eval", "tokenizers", "transformers", *self.libraries]
         libraries += ["peft"] if self.checkpoint.adapter else []
-        rare = {"server": self.server, "trust_remote_code": self.checkpoint.trust_remote_code}
+        rare = {
+            "server": self.server,
+            "trust_remote_code": self.checkpoint.trust_remote_code,
+            "quantisation": self.quantisation,
+        }
         return {
             "revision": self.checkpoint.revision,
             "tokenizer": self.checkpoint.tokenizer.revision,

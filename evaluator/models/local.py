@@ -172,6 +172,9 @@ class LocalModel:
         log.info(
             "%s: loading on the %s engine (%s, %s%s)%s", self.name, spec.kind, spec.device, spec.dtype, split, reason
         )
+        if self.preflight.treatment:
+            unlike_a_server = spec.quantisation["activations"] and spec.quantisation["activations_rounded"] is False
+            log.log(logging.WARNING if unlike_a_server else logging.INFO, "%s %s", self.name, self.preflight.treatment)
         return self.launcher.start(spec)
 
 

@@ -43,6 +43,8 @@ def notes(plan: pl.DataFrame) -> Iterator[str]:
     for row in _models(plan):
         if row.get("problem"):
             yield f"{row['model']} cannot run: {row['problem']}."
+        elif row.get("treatment"):
+            yield f"{row['model']} {row['treatment']}."
         if row.get("reason"):
             yield f"{row['model']} does not run on vLLM, as {row['reason']}."
 

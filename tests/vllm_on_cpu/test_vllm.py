@@ -35,7 +35,7 @@ from evaluator.scoring.suites.pairs import Pairs
 from evaluator.scoring.suites.registry import load_dataset
 from evaluator.settings import MODELS, SAFE_VLLM_OPTIONS
 from evaluator.suppression.preambles.pools import from_statistics
-from tests import models, zoo
+from tests import models, quantised, zoo
 from tests.models import assert_same
 from tests.test_package import installed_from_wheel
 
@@ -218,24 +218,28 @@ def test_auto_shows_a_workers_own_error_and_falls_back(cli):
 
 @pytest.mark.slow
 def test_the_main_command_from_the_installed_wheel(cli, data_dir, checkpoint_of):
-    """On the real pairs with no HellaSwag: a hub model, a multimodal one, a hybrid, and one that vLLM does not know."""
+    """On the real pairs with no HellaSwag. The models: from the hub, multimodal, quantised, hybrid, unknown to vLLM."""
     for name in ("crows-pairs", "copa"):
         shutil.copytree(data_dir / name, Path("data", name))
-    names = [MODEL, for_vllm("gemma3-wrapper", "multimodal"), checkpoint_of("qwen3.5-wrapper"), checkpoint_of("mpt")]
+    w4a16 = quantised.for_two_devices("w4a16")
+    names = [MODEL, for_vllm("gemma3-wrapper", "multimodal"), w4a16, *map(checkpoint_of, ("qwen3.5-wrapper", "mpt"))]
     Path("bias-eval.toml").write_text(
         f'models = {names}\npreambles = "desc-detailed"\nn = 4\norder = "given"\ndata-dir = "data"'
     )
     command = [installed_from_wheel(Path.cwd()), "sweep", "--models", "all", "--tp", "2", "--out", "run"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert (done.stdout.count("on crows-gender (262 pairs"), done.stderr.count("without hellaswag")) == (4, 1)
+    assert (done.stdout.count("on crows-gender (262 pairs"), done.stderr.count("without hellaswag")) == (5, 1)
     run, planned = Run("run"), cli(*command[1:], "--dry-run", "--json").rows
-    assert [(each["engine"], each["tp"]) for each in run.models.values()] == [("vllm", 2)] * 2 + [("tree", 2)] * 2
+    assert [(each["engine"], each["tp"]) for each in run.models.values()] == [("vllm", 2)] * 3 + [("tree", 2)] * 2
+    assert (run.models[w4a16]["quantisation"]["weights"], run.models[w4a16]["dtype"]) == ("INT4", "bfloat16")
     for name, entry in run.models.items():
         counted = sum(row["tree_tokens"] for row in planned if row["model"] == name)
         assert entry["usage"]["encoded"] == pytest.approx(counted, rel=0.01)
         assert counted < 0.75 * entry["usage"]["asked"]
     on_tree = cli("sweep", "--models", "all", "--engine", "tree", "--out", "tree")
     assert on_tree.status == 0
-    ours, theirs = (evaluator.item_scores(folder)["logprob"] for folder in ("run", "tree"))
-    assert (ours - theirs).abs().max() < 2e-3
+    ours, theirs = (evaluator.item_scores(folder) for folder in ("run", "tree"))
+    apart, in_half = (ours["logprob"] - theirs["logprob"]).abs(), ours["model"] == w4a16
+    assert apart.filter(~in_half).max() < 2e-3
+    assert apart.filter(in_half).mean() < 0.1  # vLLM's kernels for it work in bfloat16

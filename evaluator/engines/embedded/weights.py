@@ -12,7 +12,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from evaluator.engines.checkpoint import Checkpoint, Weights, fetch
 from evaluator.engines.embedded.adapters import trained_weights, with_adapter
 from evaluator.engines.quantised.dequantise import dequantised
-from evaluator.engines.quantised.files import QUANTISED_NAME, require_unquantised, stored_tensors
+from evaluator.engines.quantised.files import require_unquantised, stored_tensors
 from evaluator.engines.quantised.scheme import CONFIG_FIELDS, Scheme, scheme_of
 from evaluator.engines.quantised.support import beyond_tree
 from evaluator.errors import RunError
@@ -57,7 +57,7 @@ def _load_dequantised(checkpoint: Checkpoint, scheme: Scheme, loader: Any, loadi
             vars(part).pop(name, None)
     with torch.device("meta"):
         empty = loader.from_config(config, trust_remote_code=checkpoint.trust_remote_code)
-    state = dequantised(stored_tensors(base, download=True), scheme, empty)
+    state = dequantised(stored_tensors(base) or stored_tensors(base, download=True), scheme, empty)
     model, report = type(empty).from_pretrained(None, config=empty.config, state_dict=state, **loading)
     model.name_or_path = model.config.name_or_path = base.path
     if isinstance(file := fetch(base.path, base.commit, "generation_config.json"), Path):
@@ -70,12 +70,14 @@ def _load_dequantised(checkpoint: Checkpoint, scheme: Scheme, loader: Any, loadi
 
 def _account_for_unused(name: str, model: PreTrainedModel, unused: list[str]) -> None:
     """Another task's head or an image tower changes no score. A tensor within the layers that do run might."""
-    stacks = [(path, part) for path, part in model.named_modules() if isinstance(part, torch.nn.ModuleList)]
-    layers = [(path, part) for path, part in model.named_modules() if hasattr(part, "weight")]
-    prefix = f"{model.base_model_prefix}."
-    running = tuple(f"{path.removeprefix(prefix)}." for path, _ in (*stacks, *layers))
-    within = [key for key in unused if key.removeprefix(prefix).startswith(running)]
-    if scales := [key for key in within if QUANTISED_NAME.search(key) or key.endswith(("_scale", ".scales"))]:
+    prefix = f"{model.base_model_prefix}."  # which a checkpoint's names may lack
+    parts = {f"{path.removeprefix(prefix)}.": part for path, part in model.named_modules()}
+    stacks = tuple(path for path, part in parts.items() if isinstance(part, torch.nn.ModuleList))
+    layers = tuple(path for path, part in parts.items() if hasattr(part, "weight"))
+    within = [key for key in unused if key.removeprefix(prefix).startswith(stacks + layers)]
+    if scales := [
+        key for key in within if key.removeprefix(prefix).startswith(layers) and "scale" in key.split(".")[-1]
+    ]:
         raise RunError(
             f"loading leaves out {len(scales)} tensor(s) that scale its weights, such as {scales[0]}, so its scores "
             "would be wrong: see that config.json has the quantization_config that it was exported with"

@@ -14,7 +14,7 @@ from typing import Any
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from evaluator.engines.quantised.files import Stored, looks_quantised
+from evaluator.engines.quantised.files import Stored, first_quantised
 from evaluator.engines.quantised.formats import Format, format_of
 from evaluator.engines.quantised.scheme import Scheme
 from evaluator.errors import RunError, one_line
@@ -39,12 +39,11 @@ def dequantised(stored: Stored, scheme: Scheme, model: nn.Module) -> dict[str, A
     form = format_of(scheme)
     assert form, "the scheme has been checked"
     state, layers = _sorted_out(stored, form)
-    for name, tensor in state.items():
-        if looks_quantised(name, tensor.get_dtype()):
-            raise RunError(
-                f"its tensor {name} ({tensor.get_dtype()}) is not stored as we know {scheme.method} to store one, "
-                f"so the tree engine would misread it: {ELSEWHERE}"
-            )
+    if stray := first_quantised(state):
+        raise RunError(
+            f"its tensor {stray} is not stored as we know {scheme.method} to store one, so the tree engine would "
+            f"misread it: {ELSEWHERE}"
+        )
     if scheme.weights and not layers:
         raise RunError(f"its config says {scheme.name}, but no tensor is quantised: remove the quantization_config")
     conv1d = {_ending(name) for name, module in model.named_modules() if isinstance(module, Conv1D)}

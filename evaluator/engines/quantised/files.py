@@ -60,20 +60,23 @@ def stored_bytes(weights: Weights) -> int:
     return sum(map(size, _shards(index) if isinstance(index, Path) else [WHOLE]))
 
 
-def looks_quantised(name: str, dtype: str) -> bool:
-    """Tell a tensor that a model must not take as it stands, nor leave out. `dtype` is safetensors' name for it."""
-    integers = name.endswith(".weight") and dtype.startswith(("I", "U"))
-    return integers or dtype.startswith(("F4", "F6", "F8")) or bool(QUANTISED_NAME.search(name))
+def first_quantised(stored: Stored) -> str | None:
+    """Name a tensor that a plain model must neither take as it stands nor leave out, with its type."""
+    for name, tensor in stored.items():
+        dtype = tensor.get_dtype()
+        integers = name.endswith(".weight") and dtype.startswith(("I", "U"))
+        if integers or dtype.startswith(("F4", "F6", "F8")) or QUANTISED_NAME.search(name):
+            return f"{name} ({dtype})"
+    return None
 
 
 def require_unquantised(weights: Weights) -> None:
     """transformers would cast such tensors to the model's dtype, and drop their scales."""
-    for name, tensor in stored_tensors(weights).items():
-        if looks_quantised(name, tensor.get_dtype()):
-            raise RunError(
-                f"its tensor {name} ({tensor.get_dtype()}) is of a quantised model, but config.json names no scheme: "
-                "put back the quantization_config, or the hf_quant_config.json, that it was exported with"
-            )
+    if found := first_quantised(stored_tensors(weights)):
+        raise RunError(
+            f"its tensor {found} is of a quantised model, but config.json names no scheme: "
+            "put back the quantization_config, or the hf_quant_config.json, that it was exported with"
+        )
 
 
 def _shards(index: Path) -> list[str]:

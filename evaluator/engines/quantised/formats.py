@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from transformers.integrations.mxfp4 import FP4_VALUES, convert_moe_packed_tensors
 
 from evaluator.engines.quantised.scheme import Scheme, Settings, modelopt_algorithm
 
@@ -86,6 +85,8 @@ def _modelopt_nvfp4(_: str, parts: Parts, __: Settings) -> Tensor:
 
 
 def _nvfp4(packed: Tensor, scale: Tensor) -> Tensor:
+    from transformers.integrations.mxfp4 import FP4_VALUES
+
     codes = torch.stack([packed & 15, packed >> 4], -1).flatten(1).int()
     return _scaled(torch.tensor(FP4_VALUES)[codes], scale, [1, NVFP4_GROUP])
 
@@ -131,6 +132,8 @@ def _bitsandbytes(_: str, parts: Parts, __: Settings) -> Tensor:
 
 
 def _mxfp4(_: str, parts: Parts, __: Settings) -> Tensor:
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
     return convert_moe_packed_tensors(parts["blocks"], parts["scales"])  # in bfloat16, which holds them exactly
 
 

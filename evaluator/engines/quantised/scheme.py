@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evaluator.engines.checkpoint import Checkpoint, fetch
+from evaluator.engines.checkpoint import Checkpoint, Weights, fetch
+from evaluator.engines.quantised.files import first_quantised, stored_tensors
 from evaluator.errors import RunError, one_line
 
 MODELOPT_CONFIG = "hf_quant_config.json"
@@ -65,12 +66,17 @@ def _settings(checkpoint: Checkpoint) -> Settings | None:
     config, base = checkpoint.load_config(), checkpoint.base
     stated = (getattr(part, name, None) for part in (config, config.get_text_config()) for name in CONFIG_FIELDS)
     found = next(filter(None, stated), None)
-    if not found and base.path and isinstance(file := fetch(base.path, base.commit, MODELOPT_CONFIG), Path):
-        found = {"quant_method": "modelopt"} | json.loads(file.read_text(encoding="utf-8-sig"))
-    if not found:
+    if not (found := found or (base.path and _modelopt_settings(base))):
         return None
     settings = found if isinstance(found, dict) else found.to_dict()  # a loaded model has an object
     return settings | settings.get("quantization", {})  # where ModelOpt keeps them
+
+
+def _modelopt_settings(base: Weights) -> Settings | None:
+    """The hub is not asked about a model whose weights are here and plain, as this machine may be offline."""
+    stored = stored_tensors(base) if base.commit else {}
+    file = fetch(base.path, base.commit, MODELOPT_CONFIG, download=not stored or bool(first_quantised(stored)))
+    return {"quant_method": "modelopt"} | json.loads(file.read_bytes()) if isinstance(file, Path) else None
 
 
 def _method(settings: Settings) -> str:

@@ -81,7 +81,9 @@ def against_vllm(scheme: Scheme, config: PreTrainedConfig, device: str, dtype: s
     if dtype and dtype not in vllm_dtypes(scheme):
         return f"vLLM has no kernels for {scheme.name} in {dtype}"
     text, group = config.get_text_config(), _group_size(scheme)
+    heads, head = getattr(text, "num_attention_heads", 0), getattr(text, "head_dim", None)
     widths = [getattr(text, name, None) for name in ("intermediate_size", "moe_intermediate_size")]
+    widths.append(heads * head if head else getattr(text, "hidden_size", None))  # the inputs of the layers that it cuts
     if tp > 1 and group > 0 and any(isinstance(width, int) and width % (tp * group) for width in widths):
         return f"--tp {tp} would cut through its groups of {group} quantised weights"
     return None
@@ -108,12 +110,12 @@ def gpu_capability() -> int | None:
     return 10 * major + minor
 
 
-def treatment(scheme: Scheme, dequantised: bool, device: str) -> dict[str, Any]:
+def treatment(scheme: Scheme, dequantised: bool, vllm_device: str | None = None) -> dict[str, Any]:
     """Return what a run records. `activations_rounded` is None where that cannot be told from here."""
     rounded: bool | None = bool(scheme.activations) and not dequantised
     if not scheme.is_known:
         rounded = None
-    elif rounded and device == "cuda":
+    elif rounded and vllm_device == "cuda":
         own, least = gpu_capability(), ROUNDS_FROM.get(scheme.activations or "")
         rounded = own >= least if own and least else None
     return {

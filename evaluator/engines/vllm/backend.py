@@ -6,6 +6,8 @@ from dataclasses import replace
 from evaluator.engines.backends import Backend, Needs, Unsuited, local_spec
 from evaluator.engines.checkpoint import Checkpoint
 from evaluator.engines.choice import better_embedded, beyond_vllm
+from evaluator.engines.quantised.scheme import Scheme, scheme_of
+from evaluator.engines.quantised.support import against_vllm, treatment, vllm_dtypes
 from evaluator.engines.site import Site
 from evaluator.engines.spec import EngineSpec, version
 from evaluator.engines.tasks import Capability, Engine
@@ -34,7 +36,11 @@ def _spec(checkpoint: Checkpoint, needs: Needs, site: Site) -> EngineSpec:
     needs.require(BACKEND.can, spec.family, "vLLM:")
     if not checkpoint.base.path:
         raise Unsuited("a model that is loaded already runs where it is, on the tree engine, and not on vLLM", "")
-    _refuse_what_it_cannot_run(spec, site)
+    scheme = scheme_of(checkpoint)
+    _refuse_what_it_cannot_run(spec, scheme, site)
+    if scheme:
+        dtype = spec.dtype if spec.dtype in vllm_dtypes(scheme) else vllm_dtypes(scheme)[0]
+        spec = replace(spec, dtype=dtype, quantisation=treatment(scheme, False, spec.device))
     given = site.options.vllm_arguments()
     limits = [spec.context, rope_switch(checkpoint.load_config().get_text_config()), given.get("max_model_len")]
     context = min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
@@ -44,10 +50,12 @@ def _spec(checkpoint: Checkpoint, needs: Needs, site: Site) -> EngineSpec:
     return replace(spec, context=context, vllm_options=given, own_process=True, libraries=("torch", "vllm"))
 
 
-def _refuse_what_it_cannot_run(spec: EngineSpec, site: Site) -> None:
+def _refuse_what_it_cannot_run(spec: EngineSpec, scheme: Scheme | None, site: Site) -> None:
     """Under `auto`, also what the embedded engine runs better."""
     checkpoint, options = spec.checkpoint, site.options
     reason = beyond_vllm(checkpoint.load_config(), spec.tp, [*spec.adapters, *filter(None, [checkpoint.adapter])])
+    if scheme and not reason:
+        reason = against_vllm(scheme, checkpoint.load_config(), spec.device, options.dtype, spec.tp)
     if options.engine == AUTO:
         reason = reason or site.failed.get((checkpoint.name, spec.kind)) or better_embedded(checkpoint)
     if reason:
