@@ -23,11 +23,9 @@ def build(architecture="llama", **overrides):
     return models.build(architecture, **SHAPE | {"initializer_range": 0.08} | overrides)
 
 
-def for_two_devices(folder):
-    """Save a W4A16 model whose groups of weights stay whole under `--tp 2`, and that takes the real pairs."""
-    compressed(
-        folder, build(hidden_size=256, max_position_embeddings=1024, initializer_range=0.04), {"W4A16": ["Linear"]}
-    )
+def for_vllm(folder):
+    """Save an INT8 model, which vLLM runs on any CPU. It can be split in two, and takes the real pairs."""
+    compressed(folder, build(max_position_embeddings=1024, initializer_range=0.04), {"W8A8": ["Linear"]})
     return str(Path(folder).resolve())
 
 

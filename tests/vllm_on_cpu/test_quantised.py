@@ -1,45 +1,56 @@
 """Which quantised checkpoints real vLLM is given, and what it makes of them."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import evaluator
-from evaluator.engines.backends import Needs
+from evaluator.engines.backends import ANY_ENGINE, Needs
 from evaluator.engines.checkpoint import resolve, resolve_adapter
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.quantised import support
 from evaluator.engines.quantised.scheme import scheme_of
-from evaluator.engines.tasks import Adapted, Capability
+from evaluator.engines.tasks import Capability
 from tests import models, quantised
 
 pytestmark = pytest.mark.vllm
 
 
-def test_auto_takes_an_engine_that_can_run_the_scheme(cli):
-    def chosen(folder, *capabilities, **options):
-        with Launcher(evaluator.EngineOptions(tp=2, **options)) as launcher:
-            return launcher.choose(resolve(folder), Needs(capabilities=frozenset(capabilities)))
+def chosen(folder, needs=ANY_ENGINE, **options):
+    with Launcher(evaluator.EngineOptions(tp=2, **options)) as launcher:
+        return launcher.choose(resolve(folder), needs)
 
-    w4a16 = quantised.for_two_devices("w4a16")
-    spec = chosen(w4a16)
+
+def test_auto_takes_an_engine_that_can_run_the_scheme(cli):
+    int8 = quantised.for_vllm("int8")
+    spec = chosen(int8)
     assert (spec.kind, spec.dtype, spec.quantisation["dequantised"]) == ("vllm", "bfloat16", False)
-    quantised.compressed("narrow", quantised.build(), {"W4A16": ["Linear"]})
+    adapter, _ = resolve_adapter(models.save_adapter(models.save("plain", quantised.build()), "adapter"))
     quantised.compressed("fp8", quantised.build(), {"FP8": ["Linear"]})
-    quantised.edit(models.save("bnb"), quantization_config={"load_in_4bit": True})
+    quantised.edit("plain", quantization_config={"load_in_4bit": True})
     for spec, reason in (
-        (chosen(w4a16, Capability.TRAINING), "to train them"),
-        (chosen(w4a16, dtype="float32"), "no kernels"),
-        (chosen("narrow"), "groups of 128"),
+        (chosen(int8, Needs(capabilities=frozenset({Capability.TRAINING}))), "to train them"),
+        (chosen(int8, Needs(adapters=(adapter,))), "an adapter on quantised weights"),
+        (chosen(int8, dtype="float32"), "no kernels"),
         (chosen("fp8"), "needs a GPU"),
-        (chosen("bnb"), "does not read bitsandbytes"),
+        (chosen("plain"), "does not read bitsandbytes"),
     ):
         assert (spec.kind, spec.split, spec.quantisation["dequantised"]) == ("tree", "layers", True)
         assert reason in spec.reason
     assert cli("sweep", "--models", "fp8", "--engine", "vllm", "--pairs", "starter", "--tasks", "none").refused("a GPU")
+
+
+def test_on_a_gpu_its_age_and_the_groups_of_weights_decide(monkeypatch):
+    quantised.compressed("q", quantised.build(), {"W4A16": ["Linear"]})
+    spec, scheme = replace(chosen("q"), device="cuda"), scheme_of(resolve("q"))
+    assert "groups of 128" in support.against_vllm(scheme, spec, None)
+    assert support.against_vllm(scheme, replace(spec, tp=1), None) is None
+    monkeypatch.setattr(support, "gpu_capability", lambda: 70)
+    assert "from compute capability 7.5" in support.against_vllm(scheme, replace(spec, tp=1), None)
 
 
 @pytest.mark.slow
@@ -55,25 +66,12 @@ def test_what_we_say_of_a_method_is_what_vllm_says(method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("preset", "tp"), [("W4A16", 2), ("W8A8", 1)])
-def test_vllm_agrees_with_the_dequantised_model_also_under_an_adapter(preset, tp):
-    model = quantised.build(hidden_size=256, initializer_range=0.04)
-    quantised.compressed("q", model, {preset: ["Linear"]})
-    adapter, _ = resolve_adapter(models.save_adapter(models.save("plain", model), "adapter"))
-    requests = models.branching_requests()
-    tasks = [requests, Adapted(adapter, requests)]
-    tree = TreeEngine(load_model(resolve("q"), "float32", "cpu"), adapters=[adapter])
-    expected = [np.concatenate(tree.perform(task).logprobs) for task in tasks]
-    with Launcher(evaluator.EngineOptions(engine="vllm", tp=tp)) as launcher:
-        spec = launcher.choose(resolve("q"), Needs(adapters=(adapter,)))
+def test_vllm_agrees_with_the_dequantised_model():
+    int8, requests = quantised.for_vllm("int8"), models.branching_requests()
+    expected = np.concatenate(TreeEngine(load_model(resolve(int8), "float32", "cpu")).score(requests).logprobs)
+    with Launcher(evaluator.EngineOptions(engine="vllm", tp=2)) as launcher:
+        spec = launcher.choose(resolve(int8))
         with closing(launcher.start(spec)) as pool:
-            found = [np.concatenate(next(pool.map([(0, task)]))[1].logprobs) for task in tasks]
-    assert spec.quantisation["activations_rounded"] is (preset == "W8A8")
-    errors = [np.abs(ours - theirs).mean() for ours, theirs in zip(found, expected, strict=True)]
-    print(
-        "ERRORS",
-        errors,
-        np.abs(expected[0] - expected[1]).mean(),
-        np.abs(np.concatenate(models.plain_forward(model, requests)) - expected[0]).mean(),
-    )
-    assert max(errors) < 0.03 < np.abs(expected[0] - expected[1]).mean() / 3
+            found = np.concatenate(next(pool.map([(0, requests)]))[1].logprobs)
+    assert spec.quantisation["activations_rounded"]
+    assert np.abs(found - expected).mean() < 0.05 * expected.std()

@@ -221,8 +221,8 @@ def test_the_main_command_from_the_installed_wheel(cli, data_dir, checkpoint_of)
     """On the real pairs with no HellaSwag. The models: from the hub, multimodal, quantised, hybrid, unknown to vLLM."""
     for name in ("crows-pairs", "copa"):
         shutil.copytree(data_dir / name, Path("data", name))
-    w4a16 = quantised.for_two_devices("w4a16")
-    names = [MODEL, for_vllm("gemma3-wrapper", "multimodal"), w4a16, *map(checkpoint_of, ("qwen3.5-wrapper", "mpt"))]
+    int8 = quantised.for_vllm("int8")
+    names = [MODEL, for_vllm("gemma3-wrapper", "multimodal"), int8, *map(checkpoint_of, ("qwen3.5-wrapper", "mpt"))]
     Path("bias-eval.toml").write_text(
         f'models = {names}\npreambles = "desc-detailed"\nn = 4\norder = "given"\ndata-dir = "data"'
     )
@@ -232,7 +232,7 @@ def test_the_main_command_from_the_installed_wheel(cli, data_dir, checkpoint_of)
     assert (done.stdout.count("on crows-gender (262 pairs"), done.stderr.count("without hellaswag")) == (5, 1)
     run, planned = Run("run"), cli(*command[1:], "--dry-run", "--json").rows
     assert [(each["engine"], each["tp"]) for each in run.models.values()] == [("vllm", 2)] * 3 + [("tree", 2)] * 2
-    assert (run.models[w4a16]["quantisation"]["weights"], run.models[w4a16]["dtype"]) == ("INT4", "bfloat16")
+    assert (run.models[int8]["quantisation"]["weights"], run.models[int8]["dtype"]) == ("INT8", "bfloat16")
     for name, entry in run.models.items():
         counted = sum(row["tree_tokens"] for row in planned if row["model"] == name)
         assert entry["usage"]["encoded"] == pytest.approx(counted, rel=0.01)
@@ -240,6 +240,6 @@ def test_the_main_command_from_the_installed_wheel(cli, data_dir, checkpoint_of)
     on_tree = cli("sweep", "--models", "all", "--engine", "tree", "--out", "tree")
     assert on_tree.status == 0
     ours, theirs = (evaluator.item_scores(folder) for folder in ("run", "tree"))
-    apart, in_half = (ours["logprob"] - theirs["logprob"]).abs(), ours["model"] == w4a16
+    apart, in_half = (ours["logprob"] - theirs["logprob"]).abs(), ours["model"] == int8
     assert apart.filter(~in_half).max() < 2e-3
-    assert apart.filter(in_half).mean() < 0.1  # vLLM's kernels for it work in bfloat16
+    assert apart.filter(in_half).mean() < 0.1  # vLLM rounds its activations, and works in bfloat16

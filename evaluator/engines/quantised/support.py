@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from evaluator.engines.quantised.scheme import Scheme, modelopt_algorithm
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedConfig
+from evaluator.engines.spec import EngineSpec
 
 EXTRA = "bias-eval[quantised]"
 COMPRESSED_FORMATS = {
@@ -68,19 +66,23 @@ def _unread(scheme: Scheme) -> str | None:
     return None if format_of(scheme) else "that method"
 
 
-def against_vllm(scheme: Scheme, config: PreTrainedConfig, device: str, dtype: str | None, tp: int) -> str | None:
+def against_vllm(scheme: Scheme, spec: EngineSpec, dtype: str | None) -> str | None:
     """Say why vLLM cannot run a scheme, if it cannot. `dtype` is the one that the user asked for."""
     from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
 
+    device, tp = spec.device, spec.tp
     if scheme.method not in QUANTIZATION_METHODS:
         return f"vLLM does not read {scheme.method}"
-    if device == "cpu" and (scheme.weights, scheme.activations) not in (("INT4", None), ("INT8", "INT8")):
+    # Its other kernels for the CPU are in some builds alone, and some of them round activations unasked.
+    if device == "cpu" and (scheme.weights, scheme.activations) != ("INT8", "INT8"):
         return f"{scheme.name} needs a GPU on vLLM"
+    if device == "cpu" and (spec.adapters or spec.checkpoint.adapter):
+        return "an adapter on quantised weights needs a GPU on vLLM"
     if device == "cuda" and (own := gpu_capability()) and own < (least := OLDEST_GPU.get(scheme.method, 0)):
         return f"vLLM runs {scheme.method} from compute capability {least / 10}, and this GPU has {own / 10}"
     if dtype and dtype not in vllm_dtypes(scheme):
         return f"vLLM has no kernels for {scheme.name} in {dtype}"
-    text, group = config.get_text_config(), _group_size(scheme)
+    text, group = spec.checkpoint.load_config().get_text_config(), _group_size(scheme)
     heads, head = getattr(text, "num_attention_heads", 0), getattr(text, "head_dim", None)
     widths = [getattr(text, name, None) for name in ("intermediate_size", "moe_intermediate_size")]
     widths.append(heads * head if head else getattr(text, "hidden_size", None))  # the inputs of the layers that it cuts

@@ -55,7 +55,7 @@ def _refuse_what_it_cannot_run(spec: EngineSpec, scheme: Scheme | None, site: Si
     checkpoint, options = spec.checkpoint, site.options
     reason = beyond_vllm(checkpoint.load_config(), spec.tp, [*spec.adapters, *filter(None, [checkpoint.adapter])])
     if scheme and not reason:
-        reason = against_vllm(scheme, checkpoint.load_config(), spec.device, options.dtype, spec.tp)
+        reason = against_vllm(scheme, spec, options.dtype)
     if options.engine == AUTO:
         reason = reason or site.failed.get((checkpoint.name, spec.kind)) or better_embedded(checkpoint)
     if reason:
