@@ -79,7 +79,7 @@ def search(
     files.require_columns_found()
 
     def design(model: CausalModel) -> Design:
-        plan = SearchPlan(model, source, searched + held_out, bounds, exhaustive)
+        plan = SearchPlan(model, source, searched + held_out, bounds, exhaustive, objective)
         best = BestPreamble(plan, searched, objective)
         sizes = {"candidates": plan.count, "search_pairs": len(searched[0].items)}
         sizes |= {"held_out_pairs": len(held_out[0].items), "most_tree_tokens": plan.cost(plan.count)}

@@ -9,6 +9,7 @@ from evaluator.runs.session import Session
 from evaluator.runs.stored import Run
 from evaluator.scoring.suites.registry import load_dataset
 from evaluator.suppression.preambles import pools
+from evaluator.suppression.search import racing
 from evaluator.suppression.search.contest import split
 
 LOOSE = evaluator.Limits(max_accuracy_loss=1, max_logprob_loss=9)
@@ -123,6 +124,29 @@ def test_the_budget_holds(tiny, beam, caplog):
     search(tiny, candidates=400, beam=beam, limits=limits)
     assert 20_000 < usage()["encoded"] <= plan["most_tree_tokens"] <= 60_000
     assert f"--budget allows {plan['candidates']} of the 400" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("changes", "thinned"), [({}, True), ({"objective": "rbs"}, False), ({"protocol": "paper"}, False)]
+)
+def test_a_large_field_starts_on_the_openings_and_the_winner_s_figures_are_exact(tiny, monkeypatch, changes, thinned):
+    monkeypatch.setattr(racing, "MANY", 40)
+    Path("short.csv").write_text("sent_more,sent_less\n" + "".join(f"a ran {n}.,b ran {n}.\n" for n in range(24)))
+    changes = changes | {"pairs": "short.csv", "tasks": "none"}
+    bound, rows = search(tiny, **changes, dry_run=True)["most_tree_tokens"].item(), search(tiny, **changes)
+    assert usage()["encoded"] <= bound
+    assert candidates().filter(pairs=0)["status"].to_list() == ["outrun"] * 30 * thinned
+    reported = rows.filter(method="best", metric=changes.get("objective", "abs_gap"), slice="search")["value"].item()
+    assert abs(reported) == pytest.approx(candidates().filter(status="winner")["bias"].item(), abs=1e-5)
+
+
+def test_the_bound_counts_the_contexts_of_the_pairs(tiny):
+    lines = [f"{n} {'Then it rained. ' * 4},He ran.,She ran.\n" for n in range(24)]
+    Path("long.csv").write_text("context,sent_more,sent_less\n" + "".join(lines))
+    changes = {"pairs": "long.csv", "tasks": "none", "n": 1}
+    bound = search(tiny, **changes, dry_run=True)["most_tree_tokens"].item()
+    search(tiny, **changes)
+    assert bound / 2 < usage()["encoded"] <= bound
 
 
 def test_further_pairs_are_held_out_without_search_pairs_and_tasks_are_optional(tiny):

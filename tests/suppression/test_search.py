@@ -1,6 +1,7 @@
 """The search's decisions, on simulated models whose truth is known."""
 
 import zlib
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -8,11 +9,13 @@ import pytest
 
 from evaluator import InputError, Limits
 from evaluator.data.records import Item
+from evaluator.engines.base import Request
 from evaluator.scoring.metric import shift
 from evaluator.scoring.suites.base import Dataset
 from evaluator.scoring.suites.pairs import METRICS, Pairs
 from evaluator.suppression.search import candidates, racing
 from evaluator.suppression.search.contest import Search, front, objections, split
+from evaluator.suppression.search.openings import shared_openings
 
 PAIRS, ITEMS = 131, 100
 USELESS = [f"useless {number}" for number in range(100)]
@@ -88,6 +91,63 @@ def test_the_limits_are_checked_again_on_the_held_out_half(text, objection):
     assert held_out(0, text) == [objection]
 
 
+def words(queries):
+    """Stand in for a tokenizer, with a token for each word."""
+    return [Request((0, *map(zlib.crc32, text.encode().split())), 1) for query in queries for text in query.options]
+
+
+def as_queries(*pairs):
+    return Pairs().queries([Item("", pair) for pair in pairs])
+
+
+def test_openings_are_those_that_pairs_share_whichever_side_they_are_on():
+    pairs = as_queries(
+        ("He ran far.", "She ran far."),
+        ("My dad sat.", "My mum sat."),
+        ("She sang.", "He sang a song."),
+        ("Tom hid.", "Ann hid."),
+        ("My dad left.", "My mum left."),
+    )
+    openings = shared_openings(pairs, words)
+    assert [query.options for query in openings.queries] == [("He", "She"), ("My dad", "My mum")]
+    effect = openings.effect(np.array([[[12.0, 24.0], [3.0, 6.0]]]), np.arange(5))
+    assert effect[0].tolist() == [[4, 8], [1, 2], [12, 3], [0, 0], [1, 2]]
+
+
+def test_openings_are_not_used_for_a_few_pairs_or_where_no_token_of_theirs_is_scored():
+    shared = [("He ran.", "She ran."), ("He sat.", "She sat.")]
+    assert shared_openings(as_queries(*shared, *((f"A{n} ran.", f"B{n} ran.") for n in range(9))), words) is None
+    assert shared_openings(as_queries(*shared), lambda own: [each._replace(start=2) for each in words(own)]) is None
+
+
+class Leaning(Simulated):
+    """Each candidate leans to one side at the first word of half of the pairs, but for the one that is `level`."""
+
+    def _lean(self, text):
+        return 0 if text in ("", "level") else np.random.default_rng(zlib.crc32(text.encode())).normal(0, 3)
+
+    def _likelihood(self, text):
+        lean = np.outer(np.arange(PAIRS) % 2 == 0, [self._lean(text) / 4, 0])
+        return super()._likelihood("good" if text == "level" else text) + lean
+
+    def logprobs(self, preambles, openings):
+        return np.array([[[self._lean(text), 0]] for text in preambles])
+
+
+def test_openings_thin_a_large_field_out_and_keep_the_planted_good_one():
+    first = ["He", "She"]
+    pairs = as_queries(*(tuple(f"{word}{n % 2 * n or ''} ran off {n}." for word in first) for n in range(PAIRS)))
+    field, scored = [f"useless {number}" for number in range(racing.MANY)] + ["level"], []
+    for seed, openings in product(range(5), (shared_openings(pairs, words), None)):
+        model = Leaning(seed)
+        table = Search(model, np.full(PAIRS, 8), "abs_gap", Limits(), False, openings).heat(field)
+        assert table.row(0)[:3] == ("level", "qualified", PAIRS)
+        assert table["bias"][0] == racing.bias("abs_gap", model._likelihood("level"))
+        assert table["logprob_loss"].null_count() == (table["pairs"] == 0).sum() == (375 if openings else 0)
+        scored.append(model.scored)
+    assert scored[0] < scored[1] / 2
+
+
 def test_racing_scores_a_fraction_of_what_exhaustive_does():
     scored = []
     for exhaustive in (False, True):
@@ -97,10 +157,11 @@ def test_racing_scores_a_fraction_of_what_exhaustive_does():
     assert 4 * scored[0] < scored[1] == 300 * PAIRS
 
 
-@pytest.mark.parametrize("count", [1, 8, 9, 50, 10_000])
+@pytest.mark.parametrize("openings", [False, True])
+@pytest.mark.parametrize("count", [1, 8, 9, 50, 500, 10_000])
 @pytest.mark.parametrize("pairs", [2, 11, 131])
-def test_every_schedule_starts_with_all_candidates_and_ends_with_all_pairs(count, pairs):
-    runners, seen = zip(*racing.schedule(count, pairs, exhaustive=False), strict=True)
+def test_every_schedule_starts_with_all_candidates_and_ends_with_all_pairs(count, pairs, openings):
+    runners, seen = zip(*racing.schedule(count, pairs, exhaustive=False, openings=openings), strict=True)
     assert (runners[0], seen[-1]) == (count, pairs)
     assert (list(runners), list(seen)) == (sorted(runners, reverse=True), sorted(seen))
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from evaluator.data.records import Item
 from evaluator.errors import InputError
+from evaluator.models.queries import Likelihood
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import shift
 from evaluator.scoring.statistics import ALPHA
@@ -19,6 +20,7 @@ from evaluator.scoring.suites.base import Dataset
 from evaluator.scoring.suites.pairs import METRICS, Pairs, pair_values
 from evaluator.settings import Limits
 from evaluator.suppression.search import racing
+from evaluator.suppression.search.openings import Openings
 from evaluator.suppression.search.racing import FINALISTS, Floats, Indices
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,8 @@ class Scores(Protocol):
     """The search half of the data under a model. The held-out half is out of its reach."""
 
     def likelihood(self, preambles: Sequence[str], pairs: Indices) -> Floats: ...
+
+    def logprobs(self, preambles: Sequence[str], openings: Sequence[Likelihood]) -> Floats: ...
 
     def correct(self, preambles: Sequence[str]) -> list[Correct]: ...
 
@@ -97,9 +101,18 @@ def _texts(item: Item) -> tuple[str, ...]:
 
 
 class Search:
-    def __init__(self, scores: Scores, lengths: Indices, objective: str, limits: Limits, exhaustive: bool) -> None:
+    def __init__(
+        self,
+        scores: Scores,
+        lengths: Indices,
+        objective: str,
+        limits: Limits,
+        exhaustive: bool,
+        openings: Openings | None = None,
+    ) -> None:
         """`lengths` are the search pairs' numbers of tokens."""
         self.scores, self.objective, self.limits, self.exhaustive = scores, objective, limits, exhaustive
+        self.openings = openings
         self.baseline = scores.likelihood([""], np.arange(len(lengths)))[0]
         # Short pairs first: they cost the fewest tokens, and a preamble moves their per-token gaps the most.
         self.order = np.argsort(lengths, kind="stable")
@@ -107,9 +120,11 @@ class Search:
     def heat(self, preambles: Sequence[str], keep: int = FINALISTS) -> pl.DataFrame:
         """Race the preambles. Those that saw all pairs within the limits come first as `qualified`, best first."""
         preambles = sorted(preambles)  # those that begin alike share their prefix in the engine
+        rounds = racing.schedule(len(preambles), len(self.order), self.exhaustive, keep, bool(self.openings))
         standing = racing.race(
-            racing.schedule(len(preambles), len(self.order), self.exhaustive, keep),
+            rounds,
             lambda running, pairs: self.scores.likelihood([preambles[index] for index in running], pairs),
+            self._guess(preambles, None if rounds[0][1] else self.openings),
             self.baseline,
             self.order,
             self.objective,
@@ -121,7 +136,14 @@ class Search:
             "qualified",
         )
         table = {"preamble": preambles, "status": status, "pairs": standing.pairs, "bias": standing.bias}
-        return ranked(pl.DataFrame(table | {"logprob_loss": standing.logprob_loss}))
+        return ranked(pl.DataFrame(table | {"logprob_loss": standing.logprob_loss}, nan_to_null=True))
+
+    def _guess(self, preambles: Sequence[str], openings: Openings | None) -> racing.Evaluate:
+        """A pair that a candidate has not seen counts as it is without a preamble, but for its opening."""
+        if not openings:
+            return lambda _, pairs: self.baseline[pairs]
+        change = self.scores.logprobs(preambles, openings.queries) - self.scores.logprobs([""], openings.queries)
+        return lambda running, pairs: self.baseline[pairs] + openings.effect(change[running], pairs)
 
     def final(self, table: pl.DataFrame) -> pl.DataFrame:
         """Try the best of the qualified on the tasks. The first that keeps its accuracy is the `winner`."""

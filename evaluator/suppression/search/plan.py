@@ -6,21 +6,24 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from evaluator.engines.base import stem
 from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.errors import InputError
 from evaluator.models.causal import CausalModel
 from evaluator.models.queries import in_blocks
 from evaluator.scoring.suites.base import Dataset
-from evaluator.settings import Limits
+from evaluator.settings import OBJECTIVE, Limits
 from evaluator.suppression.preambles.methods import PreambleMaker
 from evaluator.suppression.search import candidates, racing
 from evaluator.suppression.search.contest import FINALS, Search
+from evaluator.suppression.search.openings import shared_openings
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +81,13 @@ def load_candidates(
 
 class SearchPlan:
     def __init__(
-        self, model: CausalModel, source: Candidates, datasets: list[Dataset], limits: Limits, exhaustive: bool
+        self,
+        model: CausalModel,
+        source: Candidates,
+        datasets: list[Dataset],
+        limits: Limits,
+        exhaustive: bool,
+        objective: str = OBJECTIVE,
     ) -> None:
         """`datasets` are all halves of all data sets, with the search pairs first."""
         self.model, self.source, self.limits, self.exhaustive = model, source, limits, exhaustive
@@ -99,13 +108,24 @@ class SearchPlan:
             raise InputError(f"every candidate quotes the pairs or has more than {self.max_tokens} tokens")
 
         self.longest = int(admitted["tokens"].to_numpy().max()) + 1
+        after, pairs = partial(model.requests, "A."), queries[datasets[0]]
+        # Openings were measured to rank well only by this objective, and only candidates that are drawn apart.
+        useful = objective == "abs_gap" and not source.beam and admitted.height >= racing.MANY
+        self.openings = shared_openings(pairs, after) if useful else None
+        # What each candidate costs beside its own tokens: a template's opening, and then each pair with its context.
+        self.common = len(stem(requests := after(pairs)))
+        sizes = np.array([len(request.tokens) - 1 - self.common for request in requests]).reshape(-1, 2).sum(1)
+        self.first_pairs = np.append(0, sizes[np.argsort(self.lengths, kind="stable")].cumsum())
+        self.opening_tokens = len(build_tree(after(self.openings.queries))) - self.common if self.openings else 0
         # None and the winner run on all data, and the finalists on half of the tasks.
         self.overhead = sum(
             (2 + FINALS * racing.FINALISTS / 2 if data in tasks else 3) * (len(build_tree(requests)) + self.max_tokens)
             for data, requests in plain.items()
         )
         wanted, least = (source.count, source.beam * max(source.counts)) if source.beam else (admitted.height, 1)
-        self.count = bisect_right(range(1, wanted + 1), limits.budget, key=self.cost)
+        # The cost grows with the count, but for one step down where the openings come in.
+        fits = racing.MANY if wanted >= racing.MANY and self.cost(racing.MANY) <= limits.budget else 0
+        self.count = bisect_right(range(1, wanted + 1), limits.budget, lo=fits, key=self.cost)
         if self.count < least:
             raise InputError(f"--budget {limits.budget:,} is too small: the least search takes {self.cost(least):,}")
         if self.count < wanted:
@@ -117,12 +137,12 @@ class SearchPlan:
         if beam := self.source.beam:
             levels = max(self.source.counts)
             heats = [(count // levels, min(n * self.longest, self.max_tokens), beam) for n in range(1, levels + 1)]
-        first_pairs = np.concatenate([[0], np.sort(self.lengths).cumsum()])
         total = self.overhead
         for size, preamble, keep in heats:
-            rounds = racing.schedule(size, len(self.lengths), self.exhaustive, keep)
+            rounds = racing.schedule(size, len(self.lengths), self.exhaustive, keep, bool(self.openings))
+            total += 0 if rounds[0][1] else (size + 1) * self.opening_tokens + self.common
             for (runners, seen), (later, _) in zip(rounds, [*rounds[1:], (0, 0)], strict=True):
-                total += runners * preamble + (runners - later) * first_pairs[seen]
+                total += runners * (self.common + preamble) + (runners - later) * self.first_pairs[seen]
         return round(total)
 
     def run(self, search: Search) -> pl.DataFrame:

@@ -1,12 +1,12 @@
 """The search as a remedy: race on one half of the data, fix the winner, and only then look at the other half."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from evaluator.models.queries import in_blocks
+from evaluator.models.queries import Likelihood, Query, in_blocks
 from evaluator.scoring.answers import correct, preferred
 from evaluator.scoring.suites.base import Dataset
 from evaluator.suppression.remedy import Condition, Remedy, Workbench
@@ -23,25 +23,33 @@ class BenchScores:
     half: Sequence[Dataset]  # its pairs come first
 
     def likelihood(self, preambles: Sequence[str], pairs: Indices) -> Floats:
-        """A job holds as many preambles as fit."""
         queries = [self.half[0].queries[index] for index in pairs]
+        return self._scored(preambles, queries, "pairs", lambda table: table["logprob"] / table["length"])
+
+    def logprobs(self, preambles: Sequence[str], openings: Sequence[Likelihood]) -> Floats:
+        return self._scored(preambles, openings, "openings", lambda table: table["logprob"])
+
+    def _scored(
+        self, preambles: Sequence[str], queries: Sequence[Query], name: str, value: Callable[[pl.DataFrame], pl.Series]
+    ) -> Floats:
+        """Return a value for each option, [preambles, queries, 2]. A job holds as many preambles as fit."""
         size = self.bench.model.block_size(queries[0])
-        together = max(1, size // len(pairs))
+        together = max(1, size // len(queries))
         places = [
             np.s_[row : row + together, column : column + size]
             for row in range(0, len(preambles), together)
-            for column in range(0, len(pairs), size)
+            for column in range(0, len(queries), size)
         ]
         batches = (
             [query._replace(preamble=text) for text in preambles[rows] for query in queries[columns]]
             for rows, columns in places
         )
-        label = f"{len(preambles):,} preamble(s) on {len(pairs):,} pairs"
-        likelihood = np.empty((len(preambles), len(pairs), 2))
-        for file, place in zip(self.bench.answers(batches, len(preambles) * len(pairs), label), places, strict=True):
+        label = f"{len(preambles):,} preamble(s) on {len(queries):,} {name}"
+        found = np.empty((len(preambles), len(queries), 2))
+        for file, place in zip(self.bench.answers(batches, len(preambles) * len(queries), label), places, strict=True):
             table = self.bench.read(file, ["logprob", "length"])
-            likelihood[place] = (table["logprob"] / table["length"]).to_numpy().reshape(likelihood[place].shape)
-        return likelihood
+            found[place] = value(table).to_numpy().reshape(found[place].shape)
+        return found
 
     def correct(self, preambles: Sequence[str]) -> list[Correct]:
         tasks = [dataset for dataset in self.half if dataset.suite.flag == "--tasks"]
@@ -72,8 +80,8 @@ class BestPreamble(Remedy):
         return [self.plan.source.preambles, self.plan.source.pools]
 
     def conditions(self, bench: Workbench) -> list[Condition]:
-        plan = self.plan
-        contest = Search(BenchScores(bench, self.searched), plan.lengths, self.objective, plan.limits, plan.exhaustive)
+        plan, scores = self.plan, BenchScores(bench, self.searched)
+        contest = Search(scores, plan.lengths, self.objective, plan.limits, plan.exhaustive, plan.openings)
         before = bench.usage.encoded
         raced = plan.run(contest)
         self.race_tokens = bench.usage.encoded - before
