@@ -107,7 +107,7 @@ def compare(scorer: Any, texts: list[str], logprobs: list[list[Floats]]) -> None
         )
 
 
-def main(model: str = "distilgpt2", count: str = "40") -> None:
+def main(model: str = "distilgpt2", count: str = "15") -> None:
     sentences = [pools.from_statistics(kind, 0) for kind in KINDS]
     texts = candidates.generate(sentences, range(1, 11), TUNED_ON + int(count), 1)[TUNED_ON:]
     queries, store = load_dataset("--pairs", "crows-gender").queries, Store("runs/racing-benchmark")
