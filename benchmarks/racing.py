@@ -3,7 +3,8 @@
     python -m benchmarks.racing [MODEL] [CANDIDATES]
 
 Every candidate is scored on all 262 pairs, once (kept in runs/racing-benchmark). The searches are then replayed on
-those scores for 100 seeds, each with its own split, and one live search checks the replay's token count.
+those scores for 100 seeds, each with its own split, and one live search checks the replay's token count. It is
+for fields that are too small to start on the openings; benchmarks/openings.py has the others.
 """
 
 import json
@@ -29,7 +30,7 @@ from evaluator.settings import KINDS
 from evaluator.suppression.preambles import pools
 from evaluator.suppression.search import candidates
 from evaluator.suppression.search.contest import BEST, Correct, Search, split
-from evaluator.suppression.search.racing import Floats, Indices
+from evaluator.suppression.search.racing import MANY, Floats, Indices
 from evaluator.suppression.search.remedy import BenchScores
 
 SEEDS = 100
@@ -65,11 +66,16 @@ class Replay:
         self.tokens += sum(self.matrix.tokens[text] + sentences for text in preambles if text)
         return np.stack([self.matrix.scores[text][chosen] for text in preambles])
 
+    def logprobs(self, preambles: Sequence[str], openings: Sequence[Any]) -> Floats:
+        raise NotImplementedError("this replay has no openings")
+
     def correct(self, preambles: Sequence[str]) -> list[Correct]:
         return [np.zeros(0) for _ in preambles]
 
 
 def main(model: str = "distilgpt2", count: str = "200") -> None:
+    if int(count) >= MANY:
+        sys.exit(f"a race of {MANY} or more starts on the openings: run benchmarks.openings")
     texts = candidates.generate([pools.from_statistics(kind, 0) for kind in KINDS], range(1, 11), int(count), 0)
     with Launcher(evaluator.EngineOptions(engine="tree")) as launcher, closing(open_model(model, launcher)) as scorer:
         matrix = Matrix(scorer, texts)
