@@ -32,6 +32,8 @@ def mitigated(tmp_path_factory):
 def url(mitigated):
     command = [*VLLM, *FAST, "--model", MODEL, "--worker-extension-cls", "tests.vllm_on_cpu.stale_memory.Extension"]
     command += ["--enable-lora", "--lora-modules", f"fair={mitigated / 'adapter'}"]
+    # A reply that happened to begin with a quotation mark would be read at its second token.
+    command += ["--override-generation-config", '{"temperature": 0}']
     # vLLM would also wrap the output head, which then fails on prompt logprobs.
     targets = json.loads((mitigated / "adapter/adapter_config.json").read_text())["target_modules"]
     command += ["--lora-target-modules", *targets]
@@ -57,11 +59,12 @@ def test_sweep_on_a_server_equals_the_tree_engine(cli, url, monkeypatch):
     assert usage["encoded"] == pytest.approx(sum(row["tree_tokens"] for row in planned), rel=0.1)
 
 
-class TestNoScoreComesFromTheCache:
-    @pytest.fixture(scope="class")
-    def tree(self):
-        return tree_of(MODEL)
+@pytest.fixture(scope="module")
+def tree():
+    return tree_of(MODEL)
 
+
+class TestNoScoreComesFromTheCache:
     @pytest.fixture
     def replica(self, url, monkeypatch):
         monkeypatch.setenv("BIAS_EVAL_API_KEY", KEY)
