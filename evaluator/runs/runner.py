@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +32,7 @@ log = logging.getLogger(__name__)
 
 Folder = str | Path | None
 PLACEMENT = ("ray_address", "replicas", "vllm_option", "concurrency", "max_requests")  # no part of a folder's name
+IF_SET = ("tokenizer", "vllm_option", *OF_ENDPOINTS)  # of the engine's settings, those that a run may lack
 _WRITTEN: ContextVar[list[Path] | None] = ContextVar("written", default=None)
 
 
@@ -113,19 +113,11 @@ def _dry_rows(model: Model, design: Design) -> list[Row]:
 def _execute(
     study: Study, launcher: Launcher, plans: list[tuple[Named, Model, Design]], failures: dict[str, str], out: Folder
 ) -> pl.DataFrame:
-    first, options = plans[0][2], asdict(launcher.options)
-    settings = {
-        **as_flags(study.settings),
-        **{
-            name: value
-            for name, value in options.items()
-            if value or name not in ("tokenizer", "vllm_option", *OF_ENDPOINTS)
-        },
-    }
+    first, options = plans[0][2], asdict(launcher.options).items()
+    settings = as_flags(study.settings) | {name: value for name, value in options if value or name not in IF_SET}
     suites = {dataset.suite.name: dataset.suite for dataset in first.datasets}
-    manifest = manifest_head(
-        study.command, settings, study.argument, ["chat"] if study.needs.endpoint == "first" else []
-    )
+    negated = ["chat"] if study.needs.endpoint == "first" else []
+    manifest = manifest_head(study.command, settings, study.argument, negated)
     manifest["entries"] = digest([remedy.identity() for remedy in first.remedies])
     manifest["metrics"] = {name: [asdict(metric) for metric in suite.metrics] for name, suite in suites.items()}
     manifest["models"] = [model_entry(model) for _, model, _ in plans]
@@ -136,7 +128,7 @@ def _execute(
     naming = {name: naming.get(name) for name in study.naming} if study.naming else naming
     store = Store(out or default_folder(study.command, list(map(name_of, study.models)), naming))
     inputs = [path for dataset in first.datasets for path in dataset.paths] + files_among(settings)
-    with recording(store, manifest, failures, inputs, partial(_store_datasets, first)):
+    with recording(store, manifest, failures, inputs, lambda _: [store_items(each, store) for each in first.datasets]):
         for (named, model, design), entry in zip(plans, manifest["models"], strict=True):
             try:
                 with failing_as(model.name):
@@ -152,10 +144,6 @@ def _execute(
         manifest["interpretations"] = {name: asdict(suite.interpretation) for name, suite in suites.items()}
         store.write_manifest(manifest | {"rows": store.keep("scores", stored.rows)})
     return stored.rows.with_columns(run=pl.lit(str(store.folder))) if study.names_folder else stored.rows
-
-
-def _store_datasets(design: Design, store: Store) -> list[DatasetEntry]:
-    return [store_items(dataset, store) for dataset in design.datasets]
 
 
 @contextmanager
