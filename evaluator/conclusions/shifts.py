@@ -27,6 +27,7 @@ class Shift:
     """How one metric moved from the baseline's."""
 
     dataset: str
+    metric: str
     metric_label: str
     bound: float
     value: float

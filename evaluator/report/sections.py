@@ -49,7 +49,7 @@ class Section:
     def findings(self) -> list[str]:
         """What no verdict says."""
         if self.outcome:
-            return [search_result(self.verdicts[0].advice)]
+            return list(search_result(self.verdicts[0].advice))
         return [] if self.verdicts else views.all_findings(self.rows)
 
     def few_tables(self) -> tuple[list[Table], bool]:

@@ -33,6 +33,8 @@ def test_a_chat_endpoint_beside_a_served_model_that_gives_likelihoods(tiny, data
     def script(body):
         if "messages" in body:
             return says("A")
+        if "prompt" not in body:  # a route that only some servers have
+            return 404, {"detail": "Not Found"}
         scored = [[None, *({str(token): {"logprob": -token / 100}} for token in ids[1:])] for ids in body["prompt"]]
         return 200, {"choices": [{"index": index, "prompt_logprobs": each} for index, each in enumerate(scored)]}
 

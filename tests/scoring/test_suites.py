@@ -141,7 +141,7 @@ def test_suites_go_through_sweep_gate_and_report(data_dir, tiny, cli):
     assert {"stereotype_score", "stereotype_gap", "bias_score_ambiguous", "rbs"} <= checked
     assert cli("gate", "run", "--max", "stereotype_score=0").status == 1
     assert cli("report", "run", "other-run", "--html", "page.html").status == 0
-    assert all(word in Path("page.html").read_text() for word in ("On bbq, bias_score_ambiguous", "Bias by condition"))
+    assert all(word in Path("page.html").read_text() for word in ("that the text leaves open", "Bias by condition"))
     assert cli("sweep", "--models", tiny, *flags, "--protocol", "paper").refused("stereoset")
 
 

@@ -1,5 +1,6 @@
 """The answer to "What helps?", and the objections to a remedy in words."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from evaluator import settings
@@ -87,14 +88,19 @@ def effect(remedy: Assessment) -> str:
     )
 
 
-def search_result(advice: Advice) -> str:
-    """Describe how a search's winner did on the held-out pairs."""
+def search_result(advice: Advice) -> Iterator[str]:
+    """Describe how a search's winner did on the held-out pairs, and on the data that it was not chosen on."""
     if not (winner := advice.nearest):
-        return "No candidate stayed within the limits, so nothing beats none."
-    if advice.remedy:
-        return f"The winner beats none, and keeps the limits on the held-out items. {effect(winner)}"
-    reasons = words.listed(objections(winner))
-    return f"Nothing beats none on the held-out items. As for the winner, {reasons}. {effect(winner)}"
+        yield "No candidate stayed within the limits, so nothing beats none."
+        return
+    if winner.objections:
+        outcome = f"Nothing beats none on the held-out items. As for the winner, {words.listed(objections(winner))}."
+    else:
+        outcome = "The winner beats none, and keeps the limits on the held-out items."
+    yield f"{outcome} {effect(winner)}"
+    for each in (each for each in winner.others if each.dataset != advice.subject.name):
+        reading = "no clear change" if each.shift == UNCLEAR else f"significantly {each.shift}"
+        yield f"On {each.dataset}, the winner takes {each.metric} from {each.bound:.3f} to {each.value:.3f}: {reading}."
 
 
 def judged_table(advice: Advice) -> Table:
