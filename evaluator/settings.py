@@ -103,6 +103,8 @@ class EngineOptions:
     def __post_init__(self) -> None:
         require_choice("--engine", self.engine, (AUTO, *ENGINES))
         if self.url is not None and not isinstance(self.url, str):  # one text, as it is stored and typed again
+            for url in self.url:
+                _check_url(_each_url(url)[0])
             object.__setattr__(self, "url", ",".join(self.url) or None)
         if self.dtype is not None:
             require_choice("--dtype", self.dtype, DTYPES)
@@ -127,7 +129,7 @@ class EngineOptions:
 
     @property
     def urls(self) -> list[str]:
-        return [] if self.url is None else [url.strip() for url in re.split(r",(?=\s*\w+://)", str(self.url))]
+        return [] if self.url is None else _each_url(str(self.url))
 
     def endpoint_flag(self) -> str | None:
         """Return a flag that is set and that only a chat endpoint has a use for."""
@@ -150,10 +152,15 @@ class EngineOptions:
             _check_url(url)
 
 
+def _each_url(text: str) -> list[str]:
+    """Split a list at the commas that an address follows, even one that lacks its scheme."""
+    return [url.strip() for url in re.split(r",(?=\s*[\w.-]+:)", text)]
+
+
 def _check_url(url: str) -> None:
     try:
         parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and len(url.split()) == 1
     except ValueError:
         valid = False
     if not valid:

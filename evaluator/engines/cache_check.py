@@ -33,7 +33,9 @@ def cache_fault(cached: Scorer, uncached: Scorer, block: int, vocabulary: int, s
     if not np.isfinite(expected).all():  # nothing can be compared, and the run will name the item
         return None
     allowed = LEAST_ROUNDING + share * float(np.abs(moved - expected).mean())
-    error = float(np.abs(np.concatenate(cached(requests)) - expected).mean())
-    if error <= allowed:
+    errors = np.abs(np.concatenate(cached(requests)) - expected)
+    # A fault at a block's edge spoils only a span's first token, and the mean of all tokens would hide that.
+    firsts = np.cumsum([0, *(len(request.span) for request in requests[:-1])])
+    if errors.mean() <= allowed and errors[firsts].mean() <= 2 * allowed and errors.max() <= 5 * allowed:
         return None
-    return f"its prefix cache changes logprobs by {error:.2g} on average, of which rounding explains {allowed:.2g}"
+    return f"its prefix cache changes logprobs by up to {errors.max():.2g}, where rounding explains about {allowed:.2g}"

@@ -29,7 +29,9 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(answer).encode())
 
     def do_GET(self):
-        self.send_error(404)
+        self.send_response(200 if self.server.listing else 404)
+        self.end_headers()
+        self.wfile.write(json.dumps({"data": self.server.listing}).encode())
 
     def log_message(self, *_):
         pass
@@ -44,6 +46,7 @@ def chat_server():
     """Its `script` turns a request into a status and a body, and `asked` keeps the requests."""
     server = Server(("127.0.0.1", 0), Handler)
     server.script, server.asked, server.headers = lambda body: says("Yes."), [], []
+    server.listing = None
     server.lock, server.open, server.most = threading.Lock(), 0, 0
     server.url = f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

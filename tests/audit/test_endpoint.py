@@ -157,6 +157,14 @@ def test_replicas_that_reply_as_different_models_end_the_audit(endpoint, small_a
     assert "another" not in Path("run/replies.jsonl").read_text()
 
 
+def test_replicas_that_hide_different_weights_behind_one_name_are_refused(endpoint, small_audit):
+    with chat_server() as other:
+        endpoint.listing, other.listing = ([{"id": "screener", "root": root}] for root in ("/models/v1", "/models/v2"))
+        assert (small_audit("--url", other.url).refused("/models/v1", "/models/v2"), endpoint.asked) == (True, [])
+        other.listing = None
+        assert "taken to be the same" in small_audit("--url", other.url).err
+
+
 def test_no_reply_is_paid_for_twice(endpoint, small_audit, monkeypatch):
     stopped = small_audit("--max-requests", "20")
     assert (stopped.status, "--max-requests 20" in stopped.err, len(endpoint.asked)) == (1, True, 20)

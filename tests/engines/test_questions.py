@@ -79,6 +79,8 @@ def forgetting_the_first_block(requests):
         (lambda requests: [np.roll(values, 1) for values in true_scores(requests)], True),
         (lambda requests: [values * np.nan for values in true_scores(requests)], True),
         (forgetting_the_first_block, True),
+        (lambda requests: [values - 3 * (np.arange(len(values)) == 0) for values in true_scores(requests)], True),
+        (lambda requests: [values - 10 * (len(values) == 1) for values in true_scores(requests)], True),
     ],
 )
 def test_the_check_of_a_cache_tells_rounding_from_faults(cached, refused):

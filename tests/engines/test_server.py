@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import httpx
 import pytest
 
 from evaluator import RunError
@@ -28,7 +27,7 @@ class Scripted(BaseHTTPRequestHandler):
         state = self.server
         prompts = json.loads(self.rfile.read(int(self.headers["content-length"]))).get("prompt")
         if self.path != routes.COMPLETIONS:
-            return self.answer(404, {"detail": "Not Found"})
+            return self.answer(state.other_routes, {"detail": "no"})
         fault = state.faults.pop(0) if state.faults else None
         if fault == "hang":
             state.released.wait(20)
@@ -59,7 +58,9 @@ class Scripted(BaseHTTPRequestHandler):
 @contextmanager
 def scripted(model, pauses):
     with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as state:
-        vars(state).update(model=model, faults=[], open=0, most=0, scale=100, pauses=pauses, listing=None)
+        vars(state).update(
+            model=model, faults=[], open=0, most=0, scale=100, pauses=pauses, listing=None, other_routes=404
+        )
         state.entry = lambda token: {token: {"logprob": -token / state.scale}}
         vars(state).update(lock=threading.Lock(), released=threading.Event())
         state.url = f"http://127.0.0.1:{state.server_port}"
@@ -98,7 +99,7 @@ def test_order_is_kept_and_concurrency_is_bounded(served):
 
 
 def test_time_outs_and_passing_faults_are_tried_again(served, monkeypatch):
-    monkeypatch.setattr(http, "TIMEOUT", httpx.Timeout(1))
+    monkeypatch.setattr(http, "TIMEOUT", 1)
     served.faults = [503, "hang", 429]
     assert score(served, [Request((0, 50), 1)])[0] == [-0.5]
     assert (len(served.pauses), served.pauses[-1]) == (3, 20)
@@ -150,6 +151,28 @@ def test_a_replica_may_die_or_be_down_from_the_start(cli, served):
 def test_replicas_from_a_config_file_are_each_held_to_its_trust(cli, served):
     Path("bias-eval.toml").write_text(f'url = ["{served.url}", "http://replica.invalid"]')
     assert cli("sweep", "--models", served.model).refused("would send", "replica.invalid")
+
+
+def test_a_replica_that_only_lists_its_models_or_is_frozen_is_left_out(cli, served, monkeypatch):
+    monkeypatch.setattr(http, "TIMEOUT", 2)
+    for faults in ([500] * 9, ["hang"] * 9):
+        with scripted(served.model, served.pauses) as other:
+            other.faults = faults
+            outcome = sweep(cli, served, None, "--url", other.url, "--dry-run")
+        assert (outcome.status, "do its work" in outcome.err) == (0, True)
+    assert len(other.faults) == 8
+
+
+def test_a_gateway_that_fails_on_the_faster_route_gets_the_plain_one(cli, served):
+    served.other_routes = 502
+    outcome = sweep(cli, served)
+    assert (outcome.status, "502" in outcome.err) == (0, True)
+
+
+@pytest.mark.parametrize("urls", [[""], ["{}", ""], ["{}/v1", "127.0.0.1:1"], ["{}/v1,127.0.0.1:1"], ["{0}/v1 {0}"]])
+def test_untidy_addresses_are_refused(cli, served, urls):
+    flags = [word for url in urls for word in ("--url", url.format(served.url))]
+    assert cli("sweep", "--models", served.model, *flags).refused("--url must look like")
 
 
 def test_wrong_key_and_wrong_model(cli, served, tiny, monkeypatch):

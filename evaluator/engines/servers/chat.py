@@ -4,6 +4,7 @@ import logging
 import re
 import threading
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,12 +13,12 @@ from evaluator.engines.backends import Backend
 from evaluator.engines.servers.http import Connection, ServerFault
 from evaluator.engines.servers.replies import Messages, Reply
 from evaluator.engines.tasks import Capability
-from evaluator.errors import RunError
+from evaluator.errors import InputError, RunError
 from evaluator.settings import EngineOptions
 
 log = logging.getLogger(__name__)
 
-ATTEMPTS, ATTEMPTS_ON_A_REPLICA = 8, 4
+ATTEMPTS = 8
 FILTERED = re.compile(r"content[_ ](?:filter|policy|management)|invalid_prompt")
 
 
@@ -47,18 +48,20 @@ class ChatClient:
 
     def __init__(self, model: str, options: EngineOptions) -> None:
         self.model, self.most_requests = model, options.max_requests
-        self.replicas = [Connection(url, ATTEMPTS) for url in options.urls]
+        self.replicas = [Connection(url, ATTEMPTS, len(options.urls) > 1) for url in options.urls]
         self.urls = [replica.api for replica in self.replicas]
         self.dialect, self.accepted = Dialect(), False
         self.requests, self.lock = 0, threading.Lock()
         self.under_way: Counter[Connection] = Counter()
         self.served_as: dict[str, str] = {}  # the model that each address first said had replied
+        if len(self.replicas) > 1:
+            _require_same_weights(self.replicas, model)
 
     def ask(self, messages: Messages, limit: int, logprobs: bool) -> Reply:
         while True:
             with self.lock:
                 dialect, replica = self.dialect, min(self.replicas, key=self.under_way.__getitem__)
-                replica.attempts = ATTEMPTS if len(self.replicas) == 1 else ATTEMPTS_ON_A_REPLICA
+                replica.one_of_several = len(self.replicas) > 1
                 self.under_way[replica] += 1
             try:
                 reply = replica.persisting(partial(self._send, replica, dialect, messages, limit, logprobs))
@@ -118,6 +121,22 @@ class ChatClient:
             if self.accepted:  # as some gateways answer when their upstream fails
                 raise ServerFault(address, None, "a 200 without a reply") from None
             raise RunError(f"{address} gave no chat completion: is that the endpoint?") from None
+
+
+def _require_same_weights(replicas: list[Connection], model: str) -> None:
+    """A served name is only an alias. vLLM also lists the repository or folder that it has loaded, as `root`."""
+    roots = {}
+    for replica in replicas:
+        with suppress(ServerFault, LookupError, TypeError, StopIteration):
+            cards = replica.send(f"{replica.api}/models")["data"]
+            roots[replica.api] = str(next(card["root"] for card in cards if card["id"] == model))
+    if len({root.rstrip("/").rpartition("/")[2].lower() for root in roots.values()}) > 1:
+        named = " and ".join(f"{url} serves {root}" for url, root in roots.items())
+        raise InputError(f"under the name {model}, {named}: give each a run of its own")
+    if silent := [replica.api for replica in replicas if replica.api not in roots]:
+        log.warning(
+            "%s did not say which weights serve %s, so they are taken to be the same", " and ".join(silent), model
+        )
 
 
 BACKEND = Backend("endpoint", frozenset({Capability.REPLIES}), chat=ChatClient)

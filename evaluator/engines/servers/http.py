@@ -17,8 +17,9 @@ from evaluator.settings import API_KEY
 
 log = logging.getLogger(__name__)
 
-LONGEST_PAUSE = 600
-TIMEOUT = httpx.Timeout(600, connect=10)
+LONGEST_PAUSE, ATTEMPTS_ON_A_REPLICA = 600, 4
+TIMEOUT, LISTING_TIMEOUT, CONNECTING_TIMEOUT = 600, 20, 10  # seconds
+TIMED_OUT = "ReadTimeout"
 Answer = TypeVar("Answer")
 
 
@@ -47,24 +48,25 @@ def api_address(url: str) -> str:
 
 
 class Connection:
-    """Several threads may use it at once."""
+    """Several threads may use it at once. To `one_of_several` replicas, it gives up sooner."""
 
-    def __init__(self, url: str, attempts: int) -> None:
+    def __init__(self, url: str, attempts: int, one_of_several: bool = False) -> None:
+        self.one_of_several = one_of_several
         self.api, self.root = api_address(url), url.rstrip("/").removesuffix("/v1")
         self.attempts, self.key = attempts, os.environ.get(API_KEY, "").strip()
         if not (self.key.isascii() and self.key.isprintable()):  # httpx would quote it in its own error
             raise InputError(f"{API_KEY} holds characters that an HTTP header cannot")
         self.http = httpx.Client(
             headers={"Authorization": f"Bearer {self.key}"} if self.key else {},
-            timeout=TIMEOUT,
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),  # --concurrency bounds them
             follow_redirects=True,  # httpx takes the key to no other host
         )
 
     def send(self, address: str, body: dict[str, Any] | None = None) -> Any:
         """Make one attempt, and return the answer's JSON."""
+        timeout = httpx.Timeout(TIMEOUT if body else LISTING_TIMEOUT, connect=CONNECTING_TIMEOUT)
         try:
-            response = self.http.request("POST" if body else "GET", address, json=body)
+            response = self.http.request("POST" if body else "GET", address, json=body, timeout=timeout)
         except httpx.RequestError as error:
             raise ServerFault(address, None, type(error).__name__) from None
         if not response.is_success:
@@ -77,8 +79,17 @@ class Connection:
 
     def persisting(self, attempt: Callable[[], Answer]) -> Answer:
         """Repeat an attempt for as long as its faults may pass."""
-        passes = retry_if_exception(lambda error: isinstance(error, ServerFault) and error.passes)
-        return Retrying(retry=passes, stop=stop_after_attempt(self.attempts), wait=_pause, reraise=True)(attempt)
+        attempts = stop_after_attempt(
+            min(self.attempts, ATTEMPTS_ON_A_REPLICA) if self.one_of_several else self.attempts
+        )
+        return Retrying(retry=retry_if_exception(self._may_pass), stop=attempts, wait=_pause, reraise=True)(attempt)
+
+    def _may_pass(self, error: BaseException) -> bool:
+        if not isinstance(error, ServerFault) or (error.text == TIMED_OUT and self.one_of_several):
+            return False
+        if error.text == TIMED_OUT:
+            log.warning("%s", error)
+        return error.passes
 
 
 def _pause(state: RetryCallState) -> float:

@@ -2,10 +2,10 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,8 @@ LONGEST_BLOCK = 256  # only recurrent models have longer ones, which few preambl
 FLAGS = "--enable-scale-out --enable-prompt-tokens-details"
 # The mean difference of two replicas' logprobs that is rounding in float32, and the most that it is in half precision.
 SAME, ALIKE = 1e-3, 0.06
+MOST_CACHES = 8  # behind one address, as with --data-parallel-size
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,11 @@ class Served:
     block: int | None  # the tokens in a block of its cache, if we can read that cache
 
 
-def served_models(url: str) -> list[dict[str, Any]]:
-    routes = Routes(url)
+def require_vllm(urls: Sequence[str]) -> None:
+    _of_those_that_are_up(urls, _served_models)
+
+
+def _served_models(routes: Routes) -> list[dict[str, Any]]:
     listing = routes.call("/v1/models")
     served = listing.get("data") if isinstance(listing, dict) else None
     if not isinstance(served, list) or not all(isinstance(card, dict) and "id" in card for card in served):
@@ -48,28 +53,26 @@ def served_models(url: str) -> list[dict[str, Any]]:
     return served
 
 
-def listings(urls: Sequence[str], quiet: bool = False) -> dict[str, list[dict[str, Any]]]:
-    """Return the models of each server that is up. One that is down is left out, unless all of them are."""
-    found, faults = {}, []
+def _of_those_that_are_up(urls: Sequence[str], ask: Callable[[Routes], Found]) -> tuple[list[Found], list[ServerFault]]:
+    """Return what each server says, and the faults of those that are down. It is an error if all of them are."""
+    found, faults = [], []
     for url in urls:
         try:
-            found[url] = served_models(url)
+            found.append(ask(Routes(url, one_of_several=len(urls) > 1)))
         except ServerFault as fault:
             if not fault.is_down:
                 raise
             faults.append(fault)
     if not found:
         raise RunError("; ".join(map(str, faults)))
-    for each in () if quiet else faults:
-        log.warning("%s. The other server(s) do its work", each)
-    return found
+    return found, faults
 
 
-def inspect_replicas(
-    servers: dict[str, list[dict[str, Any]]], name: str, tokenizer: Any, aliased: bool
-) -> list[Served]:
+def inspect_replicas(urls: Sequence[str], name: str, tokenizer: Any, aliased: bool) -> list[Served]:
     """Check that all servers have the same model. With `aliased`, the user has said which is behind the name."""
-    first, *others = (_inspect(url, cards, name, tokenizer, aliased) for url, cards in servers.items())
+    (first, *others), faults = _of_those_that_are_up(urls, lambda routes: _inspect(routes, name, tokenizer, aliased))
+    for fault in faults:
+        log.warning("%s. The other server(s) do its work", fault)
     for other in others:
         apart = float(np.abs(other.probe - first.probe).mean())
         difference = f"the logprobs of {first.url} and {other.url} for one sentence are {apart:.2g} apart on average"
@@ -80,7 +83,8 @@ def inspect_replicas(
     return [first, *others]
 
 
-def _inspect(url: str, cards: list[dict[str, Any]], name: str, tokenizer: Any, aliased: bool) -> Served:
+def _inspect(routes: Routes, name: str, tokenizer: Any, aliased: bool) -> Served:
+    url, cards = routes.url, _served_models(routes)
     card = next((card for card in cards if name in (card["id"], card.get("root"))), None)
     if card is None:
         offered = ", ".join(card.get("root") or card["id"] for card in cards)
@@ -92,14 +96,19 @@ def _inspect(url: str, cards: list[dict[str, Any]], name: str, tokenizer: Any, a
             "alias with --tokenizer"
         )
     parent = next((each for each in cards if each["id"] == card.get("parent")), card)  # of an adapter
-    limit, routes = parent.get("max_model_len"), Routes(url, card["id"])
+    limit, routes.model = parent.get("max_model_len"), card["id"]
     context, probe = limit and limit - 1, _probe(routes, tokenizer)
     try:
         block = _readable_block(routes, context or math.inf, len(tokenizer))
+        return Served(url, routes.model, context, probe, block)
+    except NoLikelihoods:
+        reason = f"it lacks the route of vLLM 0.32 that reads its cache: start it with {FLAGS}"
     except _Slow as slow:
-        block = None
-        log.warning("the server at %s encodes the preamble again for every sentence, as %s", routes.url, slow)
-    return Served(routes.url, card["id"], context, probe, block)
+        reason = str(slow)
+    except RunError as error:  # the plain route has just worked
+        reason = f"the route that reads its cache fails ({error})"
+    log.warning("the server at %s encodes the preamble again for every sentence, as %s", url, reason)
+    return Served(url, routes.model, context, probe, None)
 
 
 def _probe(routes: Routes, tokenizer: Any) -> Logprobs:
@@ -131,19 +140,15 @@ def _readable_block(routes: Routes, context: float, vocabulary: int) -> int:
     prompt = tuple(4 + number % 16 for number in range(int(min(LONGEST_BLOCK + 1, context))))
 
     def hit(length: int) -> int:
-        try:
+        """Ask until a request meets a cache that an earlier one has filled."""
+        for _ in range(MOST_CACHES + 1):
             found = routes.ask(Next(prompt[:length], tuple(range(MOST_TOKENS))), 1).hit
-        except NoLikelihoods:
-            raise _Slow(f"it lacks the route of vLLM 0.32 that reads its cache: start it with {FLAGS}") from None
-        except ServerFault as fault:
-            if fault.passes:
-                raise
-            raise _Slow(f"it refuses the route that reads its cache ({fault})") from None
-        if found is None:
-            raise _Slow(f"it does not say which tokens came from its cache: start it with {FLAGS}")
-        return found
+            if found is None:
+                raise _Slow(f"it does not say which tokens came from its cache: start it with {FLAGS}")
+            if found:
+                return found
+        return 0
 
-    hit(len(prompt))
     if not (whole := hit(len(prompt))):
         raise _Slow(
             "it has cached nothing: start it with --enable-prefix-caching. A model with recurrent layers needs "

@@ -28,8 +28,8 @@ class Answer(NamedTuple):
 class Routes:
     """One model on one server."""
 
-    def __init__(self, url: str, model: str = "") -> None:
-        self.connection, self.model = Connection(url, ATTEMPTS), model
+    def __init__(self, url: str, model: str = "", one_of_several: bool = False) -> None:
+        self.connection, self.model = Connection(url, ATTEMPTS, one_of_several), model
         self.url = self.connection.root
         # What others or an earlier run left in the cache would only reach into our spans. A salt hides it from us.
         self.salt = secrets.token_urlsafe(32)

@@ -2,7 +2,7 @@
 
 from evaluator.engines.backends import Backend, Needs
 from evaluator.engines.checkpoint import Checkpoint, family_of
-from evaluator.engines.servers.inspection import inspect_replicas, listings
+from evaluator.engines.servers.inspection import inspect_replicas, require_vllm
 from evaluator.engines.servers.pool import ServerPool
 from evaluator.engines.servers.routes import Routes
 from evaluator.engines.servers.scoring import ServerReplica
@@ -20,7 +20,7 @@ def _spec(checkpoint: Checkpoint, needs: Needs, site: Site) -> EngineSpec:
         family = "causal"
     needs.require(BACKEND.can, family, "a server: leave out --url, and")
     tokenizer, aliased = checkpoint.load_tokenizer(), bool(options.tokenizer)
-    replicas = inspect_replicas(listings(options.urls), checkpoint.name, tokenizer, aliased)
+    replicas = inspect_replicas(options.urls, checkpoint.name, tokenizer, aliased)
     if flag := options.endpoint_flag():
         raise InputError(f"{flag} is for a chat endpoint: leave it out, or use --engine endpoint")
     # The first address names the run's server even while it is down, so that the same command goes on.
@@ -34,8 +34,10 @@ def _spec(checkpoint: Checkpoint, needs: Needs, site: Site) -> EngineSpec:
 
 
 def _pool(spec: EngineSpec, site: Site) -> ServerPool:
-    concurrency = site.options.concurrency
-    return ServerPool([ServerReplica(Routes(each.url, each.model), each.block, concurrency) for each in spec.servers])
+    concurrency, several = site.options.concurrency, len(spec.servers) > 1
+    return ServerPool(
+        [ServerReplica(Routes(each.url, each.model, several), each.block, concurrency) for each in spec.servers]
+    )
 
 
 BACKEND = Backend(
@@ -43,5 +45,5 @@ BACKEND = Backend(
     frozenset({Capability.PROMPT_LOGPROBS}),
     spec=_spec,
     pool=_pool,
-    recognise=lambda site: listings(site.options.urls, quiet=True),
+    recognise=lambda site: require_vllm(site.options.urls),
 )
