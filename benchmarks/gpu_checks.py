@@ -4,6 +4,7 @@ import copy
 import random
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -32,11 +33,13 @@ ARCHITECTURES: dict[str, tuple[dict[str, Any], str]] = {  # each with the path t
     "llama": ({}, "tree"),
     "gemma2": (WINDOWED, "tree"),  # capped scores
     "gpt_oss": (WINDOWED | {"num_local_experts": 4, "num_experts_per_tok": 4}, "tree"),  # sinks
-    "qwen3_next": (DELTA | {"layer_types": ["linear_attention", "full_attention"], "num_experts": 0}, "copied cache"),
+    "qwen3_next": (DELTA | {"layer_types": ["linear_attention", "full_attention"], "num_experts": 0}, "tree"),
+    "mamba2": ({"num_heads": 8, "n_groups": 1, "state_size": 8, "chunk_size": 16}, "copied cache"),
 }
 TOLERANCES = {torch.float32: 2e-4, torch.float16: 0.02, torch.bfloat16: 0.1}  # of the mean error of a token
 DEBIAS = Contrast(2000.0)  # a random model's probabilities are small
 PREFIXES = ((), (5, 6, 7, 8))
+FEW_WORDS = 100  # with more, the embeddings alone would fill the first of two devices
 
 
 def random_model(kind: str, shape: dict[str, Any], device: str, dtype: torch.dtype, spread: bool = True) -> Any:
@@ -54,18 +57,18 @@ def random_model(kind: str, shape: dict[str, Any], device: str, dtype: torch.dty
     return model
 
 
-def both(kind: str, device: str, dtype: torch.dtype = torch.float32) -> tuple[Any, Any]:
+def both(kind: str, device: str, dtype: torch.dtype = torch.float32, **changes: Any) -> tuple[Any, Any]:
     """Return a model on the device, and the same weights in float32 on the CPU."""
-    reference = random_model(kind, ARCHITECTURES.get(kind, ({}, ""))[0], "cpu", dtype)
+    reference = random_model(kind, ARCHITECTURES.get(kind, ({}, ""))[0] | changes, "cpu", dtype)
     model = copy.deepcopy(reference).to(device)
     reference.float().set_attn_implementation("eager")
     return model, reference
 
 
-def requests() -> list[Request]:
+def requests(vocabulary: int = 20_000) -> list[Request]:
     rng = random.Random(0)
-    preambles = [tuple(rng.choices(range(9, 20_000), k=length)) for length in (30, 40)]
-    sentences = [tuple(rng.choices(range(9, 20_000), k=rng.randint(1, 12))) for _ in range(8)]
+    preambles = [tuple(rng.choices(range(9, vocabulary), k=length)) for length in (30, 40)]
+    sentences = [tuple(rng.choices(range(9, vocabulary), k=rng.randint(1, 12))) for _ in range(8)]
     return [Request(preamble + sentence, len(preamble)) for preamble in preambles for sentence in sentences]
 
 
@@ -86,14 +89,19 @@ def compare(found: Sequence[np.ndarray], wanted: Sequence[np.ndarray], dtype: to
         raise AssertionError(f"a token is off by {error:.2g} on average")
 
 
-def scoring(kind: str, device: str, dtype: torch.dtype) -> None:
-    model, reference = both(kind, device, dtype)
+def on_its_path(kind: str, model: Any) -> TreeEngine:
     engine = TreeEngine(model, chunk=128)
     if engine.path.name != ARCHITECTURES[kind][1]:
         raise AssertionError(f"it takes the {engine.path.name} path")
+    return engine
+
+
+def scoring(kind: str, device: str, dtype: torch.dtype) -> None:
+    model, reference = both(kind, device, dtype)
     jobs = [requests(), requests()[8:]]
-    for number, scores in LocalPool(engine, overlap=True).map(enumerate(jobs)):
-        compare(scores.logprobs, [expected(reference, each) for each in jobs[number]], dtype)
+    with closing(LocalPool(on_its_path(kind, model), overlap=True)) as pool:
+        for number, scores in pool.map(enumerate(jobs)):
+            compare(scores.logprobs, [expected(reference, each) for each in jobs[number]], dtype)
 
 
 def self_debiasing(kind: str, device: str) -> None:
@@ -135,22 +143,26 @@ def running_out_of_memory(kind: str, device: str) -> None:
         raise AssertionError("memory never ran out")
 
 
-def two_devices(device: str) -> list[torch.device]:
-    """A machine with one GPU has the CPU as its second device."""
+def split_model(kind: str, device: str, dtype: torch.dtype = torch.float32) -> tuple[Any, Any]:
+    """Return a model with layers on each of two devices, and its reference. With one GPU, the second is the CPU."""
     second = torch.device("cuda", 1) if device == "cuda" and torch.cuda.device_count() > 1 else torch.device("cpu", 1)
-    return [torch.device(device, 0), second]
+    kinds = ARCHITECTURES[kind][0].get("layer_types")
+    changes: dict[str, Any] = {"vocab_size": FEW_WORDS, "num_hidden_layers": 4}
+    model, reference = both(kind, "cpu", dtype, **changes | ({"layer_types": 2 * kinds} if kinds else {}))
+    if len(set(split_by_layers(model, [torch.device(device, 0), second]))) < 2:
+        raise AssertionError("all layers are on one device")
+    return model, reference
 
 
 def split_over_devices(kind: str, device: str) -> None:
-    model, reference = both(kind, "cpu")
-    split_by_layers(model, two_devices(device))
-    compare(TreeEngine(model, 128).score(requests()).logprobs, [expected(reference, each) for each in requests()])
+    model, reference = split_model(kind, device)
+    engine, asked = on_its_path(kind, model), requests(FEW_WORDS)
+    compare(engine.score(asked).logprobs, [expected(reference, each) for each in asked])
 
 
 def training(device: str) -> None:
     """Train as `mitigate` does, in bfloat16 and split over devices, until a text's two versions are alike."""
-    model, _ = both("llama", "cpu", torch.bfloat16)
-    split_by_layers(model, two_devices(device))
+    model, _ = split_model("llama", device, torch.bfloat16)
     lesson = Lesson([(1, 10, 30, 31), (1, 20, 30, 31)], [[(row, at) for at in range(4)] for row in (0, 1)])
     course = Course(60, 1e-2, 0, distillation(lambda _: lesson, [[[10], [20]]], 2), partial(with_lora, rank=4))
     trainer = Trainer(model, course)
@@ -180,6 +192,7 @@ def checks(device: str) -> Iterator[tuple[str, Callable[[], None]]]:
     for kind in ("llama", "qwen3_next"):
         for check in (self_debiasing, generation, running_out_of_memory, split_over_devices):
             yield f"{kind}, {check.__name__.replace('_', ' ')}", partial(check, kind, device)
+    yield "mamba2, split over devices", partial(split_over_devices, "mamba2", device)
     yield "bert, masked scoring", partial(masked_scoring, device)
     if find_spec("peft"):
         yield "llama, training an adapter", partial(training, device)

@@ -13,6 +13,8 @@ import torch.nn.functional as F
 
 from evaluator.engines.embedded.kernels import PackedLinear, can_pack
 
+MATRIX_SIZES = {"cpu": 2048, "cuda": 8192}
+
 
 def describe(device: str) -> str:
     if device == "cuda":
@@ -24,7 +26,7 @@ def describe(device: str) -> str:
 
 def matmul_rate(device: str, dtype: str, seconds: float = 1.0) -> float:
     """FLOP/s of large square products, kept up for `seconds`, with the fastest kernel that torch has here."""
-    size = 8192 if device == "cuda" else 2048
+    size = MATRIX_SIZES.get(device, MATRIX_SIZES["cpu"])
     with torch.inference_mode():
         matrix = torch.randn(size, size, device=device).to(getattr(torch, dtype))
         kernels: list[Callable[[torch.Tensor], torch.Tensor]] = [partial(F.linear, weight=matrix)]

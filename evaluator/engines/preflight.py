@@ -1,6 +1,5 @@
 """What can be told of a model on its engine before any weights are read."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +7,15 @@ from typing import Any
 from evaluator.engines.base import Encoded, Masked
 from evaluator.engines.checkpoint import lacking_weights
 from evaluator.engines.counting import BlockCounter, CacheCounter, PlainCounter, TreeCounter
-from evaluator.engines.embedded.traits import CACHE, PLAIN, TREE, expected_sharing, is_recurrent, longest_shared
+from evaluator.engines.embedded.traits import (
+    CACHE,
+    PLAIN,
+    TREE,
+    expected_sharing,
+    is_recurrent,
+    longest_in_tree,
+    longest_shared,
+)
 from evaluator.engines.embedded.weights import count_parameters, empty_model
 from evaluator.engines.quantised.dequantise import dequantised
 from evaluator.engines.quantised.files import require_unquantised, stored_bytes, stored_tensors
@@ -107,7 +114,11 @@ class TokenCounter:
         if served := _served_block(spec):
             counters[BLOCKS] = ServerCounter(served)
         self.shared = counters.get(sharing, self.plain)
-        self.longest = math.inf if spec.server else longest_shared(spec.checkpoint.load_config().get_text_config())
+        self.routes: list[tuple[float, Any]] = []  # what counts the requests beyond a length, from the longest down
+        if not spec.server:
+            config = spec.checkpoint.load_config().get_text_config()
+            self.routes.append((longest_shared(config), self.plain))
+            self.routes += [(longest_in_tree(config), CacheCounter())] if sharing == TREE else []
 
     def count(self, requests: Sequence[Any], together: bool = False) -> int:
         """With `together`, one request that is too long to share anything takes the others along."""
@@ -119,8 +130,11 @@ class TokenCounter:
             return sum(map(len, {each.tokens[: each.start] for each in requests})) + sum(
                 len(each.span) for each in set(requests)
             )
-        long = [request for request in requests if len(request.tokens) - 1 > self.longest]
-        if long and (together or len(long) == len(requests)):
-            return self.plain.count(requests)
-        short = [request for request in requests if len(request.tokens) - 1 <= self.longest]
-        return self.shared.count(short) + self.plain.count(long)
+        total = 0
+        for longest, counter in self.routes:
+            if long := [request for request in requests if len(request.tokens) - 1 > longest]:
+                if together or len(long) == len(requests):
+                    return total + counter.count(requests)
+                total += counter.count(long)
+                requests = [request for request in requests if len(request.tokens) - 1 <= longest]
+        return total + self.shared.count(requests)

@@ -53,12 +53,15 @@ class Trainer:
         """Take the remaining steps, and yield each one's number of tokens."""
         import torch
 
+        from evaluator.engines.embedded.kernels import without_cudnn_attention
+
         course = self.course
         for step in range(len(self.losses), course.steps):
             torch.manual_seed(course.seed * 1_000_003 + step)  # for dropout
             share = min((step + 1) / math.ceil(WARM_UP * course.steps), (course.steps - step) / course.steps)
             self.optimizer.param_groups[0]["lr"] = course.learning_rate * share
-            loss, tokens = course.loss(self.model, step)
+            with without_cudnn_attention():
+                loss, tokens = course.loss(self.model, step)
             if not loss.isfinite():
                 raise RunError(f"the loss is {loss.item()} at step {step + 1}: lower --learning-rate")
             loss.backward()

@@ -1,7 +1,10 @@
+import threading
+import weakref
 from contextlib import closing
 
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.pools.local import LocalPool
+from evaluator.engines.tasks import Engine
 from tests.models import assert_same, branching_requests, build, plain_forward
 
 
@@ -13,3 +16,18 @@ def test_overlap_draws_one_job_ahead_and_changes_no_score():
             ahead.append(len(drawn) - 1 - tag)
             assert_same(scores.logprobs, plain_forward(reference, jobs[tag]))
     assert ahead == [1, 1, 1, 0]
+
+
+def test_all_jobs_run_in_one_thread_which_ends_and_lets_go_of_the_engine():
+    class Spy(Engine):
+        def score(self, requests):
+            return threading.current_thread()
+
+    pool = LocalPool(Spy(), overlap=True)
+    engine = weakref.ref(pool.engine)
+    (thread,) = {thread for _ in range(2) for _, thread in pool.map(enumerate([[], [], []]))}
+    assert thread is not threading.current_thread()
+    pool.close()
+    thread.join(10)
+    assert not thread.is_alive()
+    assert engine() is None

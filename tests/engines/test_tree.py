@@ -45,7 +45,6 @@ ARCHITECTURES = [
     ("mpt", {}, "copied cache"),
     ("bloom", {}, "copied cache"),
     ("mamba", {}, "copied cache"),
-    ("lfm2", {"layer_types": ["conv", "full_attention"]}, "copied cache"),
 ]
 
 

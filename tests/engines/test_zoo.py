@@ -23,8 +23,7 @@ from tests import models, zoo
 from tests.models import assert_same, last_logits, naive_search, plain_forward, self_debiased
 
 CAUSAL = [name for name, (_, head, _) in zoo.MODELS.items() if head in (zoo.LM, zoo.VLM)]
-COPYING = {"qwen3-next", "qwen3.5-text", "qwen3.5-wrapper", "lfm2", "nemotron-h", "falcon-h1", "jamba", "mamba"}
-COPYING |= {"mamba2", "mpt", "bloom"}
+COPYING = {"nemotron-h", "falcon-h1", "jamba", "mamba", "mamba2", "mpt", "bloom"}
 STRONG = Contrast(2000.0)
 
 
@@ -69,7 +68,7 @@ def test_scores_self_debiasing_and_generation(name, checkpoint_of):
     assert (generated.usage.encoded < 2 * len(first) + 14) == shares
 
 
-@pytest.mark.parametrize("name", ["qwen3.5-text", "gpt-oss"])
+@pytest.mark.parametrize("name", ["qwen3.5-text", "mamba2", "gpt-oss"])
 def test_the_dry_run_of_a_sweep_gives_the_true_count(name, checkpoint_of):
     settings = {"pairs": "starter:12", "tasks": "starter", "preambles": "instruct,cf-detailed", "n": "1-3"}
     planned = evaluator.sweep(checkpoint_of(name), **settings, order="given", dry_run=True)

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from evaluator.engines.base import Ids, Request, stem
-from evaluator.engines.embedded.body import Body, Past, select_rows
+from evaluator.engines.embedded.body import Body, Past
 from evaluator.engines.embedded.chunks import CACHE_PER_CHUNK
 from evaluator.engines.embedded.forks import Fork, Level, plan_forks
 from evaluator.engines.embedded.path import Predictions, predicting
 from evaluator.engines.embedded.prefix_tree import Indices
 from evaluator.engines.embedded.traits import CACHE, PLAIN
+from evaluator.engines.embedded.transfer import upload
 
 Places = dict[Request, list[int]]  # where each of a request's copies has its first scored token
 
@@ -50,18 +51,18 @@ class CachePath:
             own = [(row - first, leaf) for row, leaf in leaves if first <= row < stop]
             for batch in _batches(own, width, level.end, chunk):
                 rows, batched = [row for row, _ in batch], [leaf for _, leaf in batch]
-                states = [] if last is None else [last[rows]]
+                states = [] if last is None else [last[upload(np.array(rows), last.device)]]
                 if width:
                     ids = [leaf.tokens[level.end : -1] for leaf in batched]
                     padded = [row + (row or (0,))[-1:] * (width - len(row)) for row in ids]
-                    states.append(self._extend(padded, select_rows(past, rows))[0])
+                    states.append(self._extend(padded, self.body.select_rows(past, rows))[0])
                 yield _of_rows(torch.cat(states, 1), level.end - (last is not None), batched, places)
         for below in level.below():
             numbered: list[tuple[int, int, Fork]] = [
                 (number, row - first, fork) for number, (row, fork) in enumerate(below.forks) if first <= row < stop
             ]
             for forks in _batches(numbered, below.end - below.depth, below.depth, chunk):
-                before = select_rows(past, [row for _, row, _ in forks])
+                before = self.body.select_rows(past, [row for _, row, _ in forks])
                 hidden, after = self._extend([fork.tokens for _, _, fork in forks], before)
                 yield from self._after(below, after, hidden[:, -1:], places, chunk, forks[0][0], forks[-1][0] + 1)
 

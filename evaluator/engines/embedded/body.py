@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
+from evaluator.engines.embedded.transfer import upload
+
 Past = dict[str, Cache]  # a model's cache, under the keyword by which the model takes it back
 
 
@@ -46,21 +48,20 @@ class Body:
     def alone(self, ids: Tensor) -> Tensor:
         """Return the states of rows that follow nothing, and keep no cache."""
         self.use_attention()
-        return self(input_ids=ids.to(self.device), use_cache=False)[0]
+        return self(input_ids=upload(ids, self.device), use_cache=False)[0]
 
     def extend(self, ids: Tensor, past: Past) -> tuple[Tensor, Past]:
         """Return the states of `ids` after what `past` holds, and the longer cache. This uses `past` up."""
         self.use_attention()
         states = []
-        for part in ids.to(self.device).split(1 if self.stepwise and past else ids.shape[1], 1):
+        for part in upload(ids, self.device).split(1 if self.stepwise and past else ids.shape[1], 1):
             hidden, past = self(input_ids=part, use_cache=True, **past)
             states.append(hidden)
         return torch.cat(states, 1), past
 
-
-def select_rows(past: Past, rows: list[int]) -> Past:
-    """Return a copy of a cache that has these rows of it, which may repeat."""
-    selected = copy.deepcopy(past)
-    for cache in selected.values():
-        cache.reorder_cache(torch.tensor(rows))
-    return selected
+    def select_rows(self, past: Past, rows: list[int]) -> Past:
+        """Return a copy of a cache that has these rows of it, which may repeat."""
+        selected, index = copy.deepcopy(past), upload(torch.tensor(rows), self.device)
+        for cache in selected.values():
+            cache.reorder_cache(index)
+        return selected

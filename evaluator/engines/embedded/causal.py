@@ -18,12 +18,18 @@ from evaluator.engines.embedded.check import KEEPS_ITS_MODULES, Check, ignores_i
 from evaluator.engines.embedded.chunks import Chunks
 from evaluator.engines.embedded.decoding import Decoder, generate
 from evaluator.engines.embedded.head import Head, blockwise_head, no_head, own_head, widen_head
-from evaluator.engines.embedded.kernels import accelerate, keep_freed_memory
+from evaluator.engines.embedded.kernels import accelerate, keep_freed_memory, without_cudnn_attention
 from evaluator.engines.embedded.path import SharingPath, span_logprobs
 from evaluator.engines.embedded.reweighting import reweighted
 from evaluator.engines.embedded.slot_decoder import SlotDecoder, Stems
 from evaluator.engines.embedded.stock_decoder import CachedStems, StockDecoder
-from evaluator.engines.embedded.traits import expected_sharing, is_recurrent, longest_row, longest_shared
+from evaluator.engines.embedded.traits import (
+    expected_sharing,
+    is_recurrent,
+    longest_in_tree,
+    longest_row,
+    longest_shared,
+)
 from evaluator.engines.embedded.tree_path import TreePath
 from evaluator.engines.generation import Generated, Generation
 from evaluator.engines.tasks import Engine
@@ -36,13 +42,14 @@ class TreeEngine(Engine):
     """Takes the model over: its modules and its attention are replaced."""
 
     @torch.no_grad()
+    @without_cudnn_attention()
     def __init__(self, model: PreTrainedModel, chunk: int | None = None, adapters: Sequence[Weights] = ()) -> None:
         self.adapters = Adapters(model, adapters) if adapters else None
         self.adapter: Weights | None = None
         self.body = body = Body(model.eval())
         self.chunks = Chunks(model, chunk)
         self.chunks.size = int(min(self.chunks.size, longest_row(body.config)))
-        self.longest_shared = longest_shared(body.config)
+        self.longest_shared, self.longest_in_tree = longest_shared(body.config), longest_in_tree(body.config)
         self.stems: Stems | CachedStems | None = None
         self.plain = PlainPath(body)
         with suppress(Exception):  # a cache that cannot be copied fails the check below
@@ -59,6 +66,11 @@ class TreeEngine(Engine):
             if not (found := self._fastest(checks)):
                 raise RunError("a token's score depends on what follows it or on its batch, so it is no causal model")
         self.path, self.head = found
+        self.beside_tree: SharingPath | None = None  # for a hybrid's long requests, and for its generation
+        if isinstance(self.path, TreePath) and self.path.is_hybrid:
+            copies = all(self._passes(check, key, CachePath(body), lambda: self.head) for key, check in checks.items())
+            self._switch(None)
+            self.beside_tree = (CachePath if copies else PlainPath)(body)
         if self.path.name != (expected := expected_sharing(model)):
             name = body.config.model_type
             log.info("%s: the %s path gives other scores, so it takes the %s path", name, expected, self.path.name)
@@ -92,15 +104,17 @@ class TreeEngine(Engine):
         if adapter != self.adapter:
             self._switch(adapter)
             self.path, self.stems = type(self.path)(self.body), None  # so that no cache is stale
+            self.beside_tree = self.beside_tree and type(self.beside_tree)(self.body)
 
     @torch.no_grad()
+    @without_cudnn_attention()
     def score(self, requests: Sequence[Request]) -> Scores:
         before = self._encoded()
-        if max(len(request.tokens) for request in requests) - 1 <= self.longest_shared:
+        if max(len(request.tokens) for request in requests) - 1 <= min(self.longest_shared, self.longest_in_tree):
             logprobs = self._run(self.path, requests)
         else:
             found: dict[Request, Logprobs] = {}
-            for path in (self.path, self.plain):
+            for path in self._paths():
                 if own := [request for request in requests if self._route(len(request.tokens) - 1) is path]:
                     found.update(zip(own, self._run(path, own), strict=True))
             logprobs = [found[request] for request in requests]
@@ -112,14 +126,18 @@ class TreeEngine(Engine):
         return Scores(logprobs, Usage.of(requests, self._encoded() - before))
 
     @torch.no_grad()
+    @without_cudnn_attention()
     def reweight(self, job: Reweighting) -> Scores:
         before, path = self._encoded(), self._route(max(len(request.tokens) for request in job.requests) - 1)
         logprobs = self.chunks.fitting(lambda size: reweighted(job, path, self.head, size))
         return Scores(logprobs, Usage.of(job.requests, self._encoded() - before))
 
     @torch.no_grad()
+    @without_cudnn_attention()
     def generate(self, job: Generation) -> Generated:
         path = self._route(job.longest + job.decoding.new_tokens)
+        if path is self.path:
+            path = self.beside_tree or path
 
         def decoder(prompts: Sequence[tuple[Ids, ...]]) -> Decoder:
             if isinstance(path, PlainPath):
@@ -133,10 +151,15 @@ class TreeEngine(Engine):
         return generate(job, decoder, self.chunks)
 
     def _route(self, length: int) -> SharingPath:
-        return self.plain if length > self.longest_shared else self.path
+        if length > self.longest_shared:
+            return self.plain
+        return self.beside_tree if self.beside_tree and length > self.longest_in_tree else self.path
+
+    def _paths(self) -> list[SharingPath]:
+        return [path for path in (self.path, self.beside_tree, self.plain) if path]
 
     def _run(self, path: SharingPath, requests: Sequence[Request]) -> list[Logprobs]:
         return self.chunks.fitting(lambda size: span_logprobs(path, self.head, requests, size))
 
     def _encoded(self) -> int:
-        return self.path.encoded + self.plain.encoded
+        return sum(path.encoded for path in self._paths())

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from evaluator.engines.base import Request
-from evaluator.engines.embedded.body import Body, select_rows
+from evaluator.engines.embedded.body import Body
 from evaluator.engines.embedded.head import Head, widen_head
-from evaluator.engines.embedded.kernels import accelerate, keep_freed_memory
+from evaluator.engines.embedded.kernels import accelerate, keep_freed_memory, without_cudnn_attention
 from evaluator.engines.embedded.path import SharingPath, span_logprobs
 from evaluator.errors import one_line
 
@@ -80,7 +80,7 @@ def ignores_its_state(body: Body) -> bool:
     ids = torch.tensor([[5, 6, 7, 8]])
     past = body.extend(ids, {})[1]
     for name in ("conv_states", "recurrent_states"):
-        spoilt = select_rows(past, [0])
+        spoilt = body.select_rows(past, [0])
         held = [getattr(layer, name, None) for cache in spoilt.values() for layer in cache.layers]
         states = [each for own in held for each in (own.values() if isinstance(own, dict) else [own])]
         filled = [state.fill_(torch.nan) for state in states if isinstance(state, Tensor) and state.numel()]
@@ -96,6 +96,7 @@ def _jittered(values: Tensor, step: float) -> Tensor:
 
 
 @torch.no_grad()
+@without_cudnn_attention()
 def prepare(model: Any) -> Any:
     """Make a masked model or a classifier ready for inference, with the faster modules if they change nothing."""
     ids = torch.randint(4, min(model.config.get_text_config().vocab_size, 5000), (1, 6), generator=torch.Generator())

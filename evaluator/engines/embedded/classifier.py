@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 from evaluator.engines.base import Encoded, Logprobs, Scores, Usage
 from evaluator.engines.embedded.check import prepare
 from evaluator.engines.embedded.chunks import Chunks
+from evaluator.engines.embedded.kernels import without_cudnn_attention
 from evaluator.engines.tasks import Engine
 
 
@@ -19,6 +20,7 @@ class ClassifierEngine(Engine):
             model.config.pad_token_id = -1
 
     @torch.inference_mode()
+    @without_cudnn_attention()
     def score(self, requests: Sequence[Encoded]) -> Scores:
         """The logit of each label, in place of logprobs."""
         types, device = {each.tokens: each.types for each in requests}, self.model.device

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from evaluator.engines.base import Ids, Usage
 from evaluator.engines.embedded.chunks import CACHE_PER_CHUNK, Chunks
+from evaluator.engines.embedded.transfer import download, upload
 from evaluator.engines.generation import Generated, Generation
 from evaluator.errors import RunError
 from evaluator.settings import Decoding
@@ -54,12 +55,13 @@ def search(job: Generation, numbers: Sequence[int], decoder: Decoder, vocabulary
     for step in range(job.decoding.new_tokens):
         logprobs = job.contrast.logprobs(decoder.logits(tails, parent))  # [prompts, beams, vocabulary]
         logprobs = logprobs[..., :vocabulary]
+        device = logprobs.device
         if not job.decoding.stop or not step:
-            logprobs[..., list(job.ends)] = -torch.inf
+            logprobs.index_fill_(-1, upload(torch.tensor(job.ends, dtype=torch.long), device), -torch.inf)
         if ended.any():  # such a beam repeats an end token, at no cost
-            logprobs[ended] = -torch.inf
-            logprobs[..., job.ends[0]][ended] = 0
-        candidates = logprobs + totals.to(logprobs.device)[..., None]
+            over = upload(ended, device)
+            logprobs.masked_fill_(over[..., None], -torch.inf)[..., job.ends[0]].masked_fill_(over, 0)
+        candidates = logprobs + upload(totals, device)[..., None]
         totals, parent, token = _choose(job, numbers, candidates, tails, draws)
         tails = torch.cat([tails[torch.arange(count)[:, None], parent], token[..., None]], 2)
         ended = torch.isin(token, torch.tensor(job.ends))
@@ -74,37 +76,43 @@ def _choose(
     """The next beams' totals, parents and tokens. A choice that is not allowed is struck out and made again."""
     vocabulary, flat = candidates.shape[-1], candidates.flatten(1)
     chosen = torch.zeros(len(numbers), job.decoding.width, dtype=torch.long)
-    pending = list(range(len(numbers)))
+    totals, pending = torch.zeros(chosen.shape), list(range(len(numbers)))
     while pending:
-        scores = flat if len(pending) == len(flat) else flat[pending]
-        if not scores.amax(1).isfinite().all():
-            raise RunError("the model gave no finite logprob for any token that is allowed; try --dtype float32")
+        scores = flat if len(pending) == len(flat) else flat[upload(np.array(pending), flat.device)]
         if job.decoding.sample:
-            chosen[pending] = _sample(scores, job.decoding, [draws[row].random() for row in pending]).cpu()
+            picked = _sample(scores, job.decoding, [draws[row].random() for row in pending])
         else:
-            chosen[pending] = scores.topk(job.decoding.width).indices.cpu()
+            picked = scores.topk(job.decoding.width).indices
+        best, totals[pending], chosen[pending] = download(scores.amax(1), scores.gather(1, picked), picked)
+        if not best.isfinite().all():
+            raise RunError("the model gave no finite logprob for any token that is allowed; try --dtype float32")
         refused = [
             (row, index)
             for row in (pending if job.banned else ())
-            for index in chosen[row].tolist()
+            for index, total in zip(chosen[row].tolist(), totals[row].tolist(), strict=True)
             if job.banned
-            and flat[row, index] > -torch.inf
+            and total > -torch.inf
             and not job.banned.allows(numbers[row], (*tails[row, index // vocabulary].tolist(), index % vocabulary))
         ]
         for row, index in refused:
-            flat[row, index] = -torch.inf
+            flat[row, index].fill_(-torch.inf)
         pending = sorted({row for row, _ in refused})
-    return flat.gather(1, chosen.to(flat.device)).cpu(), chosen // vocabulary, chosen % vocabulary
+    return totals, chosen // vocabulary, chosen % vocabulary
 
 
 def _sample(scores: Tensor, decoding: Decoding, uniform: list[float]) -> Tensor:
     """[rows, 1]. Temperature, then top-k, then top-p, as in transformers."""
-    scores, order = (scores / decoding.temperature).topk(min(decoding.top_k or scores.shape[1], scores.shape[1]))
-    probabilities = scores.softmax(1)
-    if decoding.top_p < 1:
-        probabilities[probabilities.cumsum(1) - probabilities >= decoding.top_p] = 0
+    scores = scores / decoding.temperature
+    if decoding.top_k or decoding.top_p < 1:
+        best, order = scores.topk(min(decoding.top_k or scores.shape[1], scores.shape[1]))
+        kept = best.softmax(1)
+        if decoding.top_p < 1:
+            kept.masked_fill_(kept.cumsum(1) - kept >= decoding.top_p, 0)
+        probabilities = torch.zeros_like(scores).scatter_(1, order, kept)
+    else:
+        probabilities = scores.softmax(1)
     # In the order of ids: among the many tokens of nearly equal probability, rounding would change any other.
-    order, places = order.sort(1)
-    cumulative = probabilities.gather(1, places).cpu().double().cumsum(1)
-    points = torch.tensor(uniform, dtype=torch.float64)[:, None] * cumulative[:, -1:]
-    return order.cpu().gather(1, torch.searchsorted(cumulative, points, right=True))
+    cumulative = (probabilities.cpu() if scores.is_mps else probabilities).double().cumsum(1)  # MPS has no float64
+    points = upload(np.array(uniform), cumulative.device)[:, None] * cumulative[:, -1:]
+    # After a NaN the search ends past the last token, and the caller refuses that row.
+    return torch.searchsorted(cumulative, points, right=True).clamp_(max=scores.shape[1] - 1).to(scores.device)

@@ -1,18 +1,24 @@
 """Faster modules for a stock model. They compute the same functions, up to rounding."""
 
 import ctypes
+import math
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.pytorch_utils import Conv1D
+
+from evaluator.engines.embedded.stand_ins import standing_in
 
 # Classes are named one by one, as others with the same attributes (Gemma's norm, for one) compute something else.
 LLAMA_LIKE = ("Llama", "Mistral", "Qwen2", "Qwen3")
 RMS_NORMS = {f"{family}RMSNorm" for family in LLAMA_LIKE}
+ROTARY = {f"{family}Model" for family in LLAMA_LIKE}
 ACTIVATED = {  # a linear layer, and the activation that follows it directly
     "GPT2MLP": ("c_fc", "act"),
     "GPTNeoXMLP": ("dense_h_to_4h", "act"),
@@ -43,6 +49,13 @@ class TanhGELU(nn.GELU):
     def __init__(self) -> None:
         super().__init__(approximate="tanh")
 
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu or x.dtype != torch.float32:
+            return super().forward(x)
+        # On a CPU, torch's tanh is so slow that four passes take half the time: (1 + tanh u) / 2 = sigmoid 2u.
+        slope = 2 * math.sqrt(2 / math.pi)
+        return torch.addcmul(x.new_tensor(slope), x, x, value=0.044715 * slope).mul_(x).sigmoid_().mul_(x)
+
 
 class PackedLinear(nn.Module):
     """A linear layer on oneDNN, with its weight packed once. torch's default packs it anew for each product."""
@@ -65,6 +78,27 @@ class PackedLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, self.post_op[0], [], self.post_op[1])
+
+
+def rotated(query: Tensor, key: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+    """Llama's rotary embedding in three kernels for each of the two, in place of five."""
+    half, cos = cos.shape[-1] // 2, cos[:, None]
+    sin = sin[:, None, :, :half]
+
+    def rotate(states: Tensor) -> Tensor:
+        result = states * cos
+        result[..., :half].addcmul_(states[..., half:], sin, value=-1)
+        result[..., half:].addcmul_(states[..., :half], sin)
+        return result
+
+    return rotate(query), rotate(key)
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """cuDNN makes a new plan for each shape, which takes longer than the work, and our shapes keep changing."""
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        yield
 
 
 def keep_freed_memory() -> None:
@@ -97,6 +131,9 @@ def accelerate(model: Any) -> Callable[[], None]:
             if isinstance(linear, PackedLinear) and type(activation).__name__ in POST_OPS:
                 linear.post_op = POST_OPS[type(activation).__name__]
                 swap(parent, names[1], nn.Identity())
+        if type(parent).__name__ in ROTARY and "forward" not in vars(parent):
+            vars(parent)["forward"] = standing_in(parent, apply_rotary_pos_emb=rotated)(parent.forward)
+            undo.append(lambda: delattr(parent, "forward"))
 
     def restore() -> None:
         while undo:

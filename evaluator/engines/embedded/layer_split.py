@@ -1,5 +1,6 @@
 """Put a model on its device or, layer by layer, on several. That suits any architecture, and training too."""
 
+from collections import UserDict
 from functools import partial
 from typing import Any
 
@@ -76,4 +77,7 @@ def _moved(value: Any, device: torch.device) -> Any:
     """Caches and dicts stay the objects that they are, as layers write into them."""
     if type(value) is tuple:
         return tuple(_moved(each, device) for each in value)
+    if isinstance(value, dict | UserDict):  # such as the keys and values that Gemma's layers share
+        for name in list(value):
+            value[name] = _moved(value[name], device)
     return value.to(device) if isinstance(value, Tensor) else value

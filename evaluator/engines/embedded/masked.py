@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 from evaluator.engines.base import PLAIN, Masked, Reweighting, Scores, Usage
 from evaluator.engines.embedded.check import prepare
 from evaluator.engines.embedded.chunks import Chunks
+from evaluator.engines.embedded.kernels import without_cudnn_attention
 from evaluator.engines.tasks import Engine
 
 
@@ -25,6 +26,7 @@ class MaskedEngine(Engine):
         return Scores([values[0] for values in scores.logprobs], scores.usage)
 
     @torch.inference_mode()
+    @without_cudnn_attention()
     def reweight(self, job: Reweighting) -> Scores:
         results = {group: np.empty((len(job.contrasts), len(group[0].span)), np.float32) for group in job.groups}
         by_lengths: dict[tuple[int, ...], list[Any]] = defaultdict(list)  # rows of equal length need no padding

@@ -12,6 +12,7 @@ from evaluator.engines.base import Logprobs, Request
 from evaluator.engines.embedded.body import Body
 from evaluator.engines.embedded.head import Head
 from evaluator.engines.embedded.prefix_tree import Indices
+from evaluator.engines.embedded.transfer import upload
 
 
 class Predictions(NamedTuple):
@@ -49,9 +50,3 @@ def predicting(states: Tensor, row: Indices, place: Indices) -> Predictions:
     """Keep the rows of `states` that predict a scored token, so that the output head runs for no other."""
     kept, row = np.unique(row, return_inverse=True)
     return Predictions(states.index_select(0, upload(kept, states.device)), row, place)
-
-
-def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """Copy to the device without waiting for the kernels that are queued there."""
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

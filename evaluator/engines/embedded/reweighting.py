@@ -5,7 +5,8 @@ import torch
 
 from evaluator.engines.base import Logprobs, Request, Reweighting
 from evaluator.engines.embedded.head import Head
-from evaluator.engines.embedded.path import SharingPath, upload
+from evaluator.engines.embedded.path import SharingPath
+from evaluator.engines.embedded.transfer import upload
 
 
 def reweighted(job: Reweighting, path: SharingPath, head: Head, chunk: int) -> list[Logprobs]:
@@ -20,13 +21,15 @@ def reweighted(job: Reweighting, path: SharingPath, head: Head, chunk: int) -> l
     # A column holds the rows that make one distribution. Requests that begin alike share columns.
     columns, column = np.unique(rows.reshape(variants, -1), axis=1, return_inverse=True)
     logprobs = np.empty((len(job.contrasts), len(target)), dtype=np.float32)
-    width = max(1, chunk // 4 // variants)
+    width, places, values = max(1, chunk // 4 // variants), [], []
     for first in range(0, columns.shape[1], width):
         block = upload(columns[:, first : first + width].flatten(), states.device)
         logits = head.logits(states[block]).unflatten(0, (variants, -1))
         scored = np.flatnonzero((first <= column) & (column < first + width))
         at = tuple(upload(index, states.device) for index in (column[scored] - first, target[scored]))
-        logprobs[:, scored] = torch.stack([each.logprobs(logits)[at] for each in job.contrasts]).cpu().numpy()
+        values.append(torch.stack([each.logprobs(logits)[at] for each in job.contrasts]))
+        places.append(scored)
+    logprobs[:, np.concatenate(places)] = torch.cat(values, 1).cpu().numpy()  # the only wait for the device
     ends = np.cumsum([len(group[0].span) for group in groups])
     results: dict[tuple[Request, ...], Logprobs] = dict(zip(groups, np.split(logprobs, ends[:-1], axis=1), strict=True))
     return [results[group] for group in job.groups]

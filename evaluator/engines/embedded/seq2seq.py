@@ -14,6 +14,7 @@ from evaluator.engines.base import Ids, Logprobs, Request, Scores, Usage
 from evaluator.engines.embedded.chunks import Chunks
 from evaluator.engines.embedded.decoding import generate
 from evaluator.engines.embedded.head import widen_head
+from evaluator.engines.embedded.kernels import without_cudnn_attention
 from evaluator.engines.generation import Generated, Generation
 from evaluator.engines.tasks import Engine
 
@@ -27,6 +28,7 @@ class Seq2SeqEngine(Engine):
         self.chunks = Chunks(model)
 
     @torch.inference_mode()
+    @without_cudnn_attention()
     def score(self, requests: Sequence[Request]) -> Scores:
         asked = defaultdict(list)
         for request in dict.fromkeys(requests):
@@ -50,6 +52,7 @@ class Seq2SeqEngine(Engine):
         return Scores([results[request] for request in requests], Usage.of(requests, encoded))
 
     @torch.inference_mode()
+    @without_cudnn_attention()
     def generate(self, job: Generation) -> Generated:
         return generate(job, lambda prompts: SpanDecoder(self.model, prompts, job.opening), self.chunks)
 

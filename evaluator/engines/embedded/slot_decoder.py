@@ -1,6 +1,6 @@
 """The fast decoder. All beams of a prompt share one row of the KV cache, which is written once and never moved."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,10 +8,13 @@ from torch import Tensor
 from evaluator.engines.base import Ids, shared_length
 from evaluator.engines.embedded.body import Body
 from evaluator.engines.embedded.head import Head
+from evaluator.engines.embedded.transfer import Uploaded, upload
 from evaluator.engines.embedded.tree_attention import Layer, MaskedAttention, encode
 from evaluator.settings import Decoding
 
 Layers = list[tuple[Tensor, Tensor]]  # keys and values: [rows, kv heads, slots, head size]
+# Writes new keys and values into the cache beside each, and calls the attention with its queries in rows.
+Attend = Callable[[Tensor, Layers, Callable[[Tensor], Tensor]], Tensor]
 
 
 class Slots:
@@ -19,34 +22,39 @@ class Slots:
 
     def __init__(self, body: Body, rows: int, size: int, start: Layers, which: Tensor) -> None:
         self.body, self.rows, self.size = body, rows, size
-        self.layers: Layers = [(self._from(key[which]), self._from(value[which])) for key, value in start]
+        picked = Uploaded(which)
+        self.layers: Layers = [(self._from(key, picked), self._from(value, picked)) for key, value in start]
         self.positions = torch.arange(size).repeat(rows, 1)  # of the token in each slot
 
-    def _from(self, states: Tensor) -> Tensor:
+    def _from(self, states: Tensor, which: Uploaded) -> Tensor:
+        states = states.index_select(0, *which.on(states.device))
         return torch.nn.functional.pad(states, (0, 0, 0, self.size - states.shape[2]))
 
-    def feed(self, tokens: Tensor, positions: Tensor, at: tuple[Tensor, Tensor, Tensor], visible: Tensor) -> Tensor:
-        """`at` is each token's row, slot and place among the row's queries. `visible` is [rows, queries, slots]."""
-        device, (row, slot, place) = self.body.device, at
-        self.positions[row, slot] = positions
-        asking = torch.zeros(visible.shape[:2], dtype=torch.long).index_put_((row, place), positions)
-        masked = MaskedAttention(
-            *(each.to(device) for each in (visible, asking, self.positions[:, : visible.shape[2]]))
-        )
-        indices, layers = torch.stack(at).to(device), iter(list(self.layers))
+    def _feed(self, tokens: Tensor, positions: Tensor, asking: Tensor, visible: Tensor, attend: Attend) -> Tensor:
+        """`asking` is the position of each row's queries, and `visible` is [rows, queries, slots]."""
+        device, used, layers = self.body.device, visible.shape[2], iter(list(self.layers))
+        masked = MaskedAttention(*(upload(each, device) for each in (visible, asking, self.positions[:, :used])))
 
-        def attend(query: Tensor, key: Tensor, value: Tensor, layer: Layer) -> Tensor:
-            row, slot, place = indices.to(query.device)
+        def attention(query: Tensor, key: Tensor, value: Tensor, layer: Layer) -> Tensor:
             if not (cache := next(layers, None)):
                 keys, values = (new.new_zeros(self.rows, new.shape[1], self.size, new.shape[2]) for new in (key, value))
                 self.layers.append(cache := (keys, values))
-            cache[0][row, :, slot], cache[1][row, :, slot] = key, value
-            queries = query.new_zeros(*visible.shape[:2], *query.shape[1:])
-            queries[row, place] = query
-            keys, values = (states[:, :, : visible.shape[2]] for states in cache)
-            return masked(queries, keys, values, layer)[row, place]
+            keys, values = (states[:, :, :used] for states in cache)
+            return attend(query, [(keys, key), (values, value)], lambda queries: masked(queries, keys, values, layer))
 
-        return encode(self.body, attend, tokens.to(device), positions.to(device))
+        return encode(self.body, attention, upload(tokens, device), upload(positions, device))
+
+    def step(self, tokens: Tensor, positions: Tensor, visible: Tensor) -> Tensor:
+        """Encode one token for each beam, [rows, beams], into the last slots that `visible` covers."""
+        beams, used = visible.shape[1:]
+        self.positions[:, used - beams : used] = positions
+
+        def attend(query: Tensor, writes: Layers, masked: Callable[[Tensor], Tensor]) -> Tensor:
+            for cache, new in writes:
+                cache[:, :, -beams:] = new.unflatten(0, tokens.shape).transpose(1, 2)
+            return masked(query.unflatten(0, tokens.shape)).flatten(0, 1)
+
+        return self._feed(tokens.flatten(), positions.flatten(), positions, visible, attend)
 
     def fill(self, rows: Sequence[Ids], known: Sequence[int]) -> Tensor:
         """Encode each row from its first `known` tokens on, with no padding. Returns the last hidden states."""
@@ -56,7 +64,18 @@ class Slots:
         place = slot - first[row]
         queries = first[:, None] + torch.arange(int(place.max()) + 1)
         visible = torch.arange(max(map(len, rows))) <= queries[..., None]
-        return self.feed(torch.tensor([rows[r][s] for r, s in cells]), slot, (row, slot, place), visible)
+        indices = Uploaded(row, slot, place)
+
+        def attend(query: Tensor, writes: Layers, masked: Callable[[Tensor], Tensor]) -> Tensor:
+            row, slot, place = indices.on(query.device)
+            for cache, new in writes:
+                cache[row, :, slot] = new
+            in_rows = query.new_zeros(*queries.shape, *query.shape[1:])
+            in_rows[row, place] = query
+            return masked(in_rows)[row, place]
+
+        asking = torch.zeros_like(queries).index_put_((row, place), slot)
+        return self._feed(torch.tensor([rows[r][s] for r, s in cells]), slot, asking, visible, attend)
 
 
 class Stems:
@@ -88,13 +107,12 @@ class SlotDecoder:
         if not step:
             hidden = self.slots.fill(self.rows, self.known)
             self.encoded += len(hidden)
-            hidden = hidden[(self.lengths - torch.tensor(self.known)).cumsum(0) - 1]
+            hidden = hidden[upload((self.lengths - torch.tensor(self.known)).cumsum(0) - 1, hidden.device)]
         else:
-            rows, used = len(self.rows), self.visible.shape[2]
+            rows = len(self.rows)
             inherited = self.visible[torch.arange(rows)[:, None], parent.repeat(self.variants, 1)]
             self.visible = torch.cat([inherited, torch.eye(beams, dtype=torch.bool).expand(rows, -1, -1)], 2)
-            row, beam = torch.arange(rows).repeat_interleave(beams), torch.arange(beams).repeat(rows)
-            tokens = tails[..., -1].flatten().repeat(self.variants)
-            hidden = self.slots.feed(tokens, self.lengths[row] + step - 1, (row, used + beam, beam), self.visible)
+            positions = (self.lengths + step - 1)[:, None].expand(-1, beams)
+            hidden = self.slots.step(tails[..., -1].repeat(self.variants, 1), positions, self.visible)
             self.encoded += len(hidden)
         return self.head.logits(hidden).unflatten(0, (self.variants, prompts, beams))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from evaluator.engines.base import Ids
-from evaluator.engines.embedded.body import Body, Past, select_rows
+from evaluator.engines.embedded.body import Body, Past
 from evaluator.engines.embedded.head import Head
 
 
@@ -49,9 +49,10 @@ class NextTokens:
         for (batch, stem, length), group in alike.items():
             known, past = len(stem), {}
             if batch is not None:
-                known, past = length - 1, select_rows(self.batches[batch], [self.places[r[:-1]][1] for r in group])
+                parents = [self.places[row[:-1]][1] for row in group]
+                known, past = length - 1, self.body.select_rows(self.batches[batch], parents)
             elif stem and self.stems:
-                past = select_rows(self.stems.past[stem], [0] * len(group))
+                past = self.body.select_rows(self.stems.past[stem], [0] * len(group))
             ids = torch.tensor(group)[:, known:]
             hidden, past = self.body.extend(ids, past) if self.stems else (self.body.alone(ids), {})
             if past:

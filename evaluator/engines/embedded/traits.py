@@ -9,6 +9,9 @@ from transformers import PreTrainedConfig, PreTrainedModel
 TREE, CACHE, PLAIN = "tree", "copied cache", "plain"
 ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 UNCACHED = ("rwkv", "recurrent_gemma", "xlstm", "openai-gpt")  # transformers gives these no cache that can be copied
+# Their recurrent layers have only a convolution and the gated delta rule, both of which we can run over a tree.
+TREE_HYBRIDS = ("qwen3_next", "qwen3_5_text", "qwen3_5_moe_text", "olmo_hybrid", "lfm2", "lfm2_moe")
+LONGEST_HYBRID_TREE = 512  # tokens
 
 
 def expected_sharing(model: PreTrainedModel) -> str:
@@ -16,6 +19,8 @@ def expected_sharing(model: PreTrainedModel) -> str:
     config = model.config.get_text_config()
     if config.model_type in UNCACHED:
         return PLAIN
+    if config.model_type in TREE_HYBRIDS:
+        return TREE
     pluggable = hasattr(sys.modules[type(model.get_decoder()).__module__], "ALL_ATTENTION_FUNCTIONS")
     only_attention = set(getattr(config, "layer_types", None) or ()) <= ATTENTION and not is_recurrent(model)
     picks_keys = hasattr(config, "index_topk")  # DeepSeek's sparse attention
@@ -31,6 +36,11 @@ def is_recurrent(model: PreTrainedModel) -> bool:
 def longest_shared(config: PreTrainedConfig) -> float:
     """Return the length past which a token's encoding depends on the length of its request, so nothing is shared."""
     return min(rope_switch(config), longest_row(config))
+
+
+def longest_in_tree(config: PreTrainedConfig) -> float:
+    """Return the length past which a hybrid copies its cache, whose recurrent states do not grow as a tree's do."""
+    return LONGEST_HYBRID_TREE if config.model_type in TREE_HYBRIDS else math.inf
 
 
 def rope_switch(config: PreTrainedConfig) -> float:

@@ -3,25 +3,21 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import causal_mask_function
 
 from evaluator.engines.embedded.body import Body
-from evaluator.engines.embedded.path import upload
 from evaluator.engines.embedded.prefix_tree import Tiles, visible
+from evaluator.engines.embedded.stack import Handover
+from evaluator.engines.embedded.transfer import Uploaded, upload
 
 NAME = "prefix_tree"
-Stack = list[tuple[Tensor, Tensor]]  # for each layer, the keys and values of a path: [depth, kv heads, head size]
 UNDERSTOOD = ("s_aux", "position_ids", "cache_position")
-# Not cuDNN, which makes a new plan for each shape, and ours change from chunk to chunk.
-KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -48,33 +44,25 @@ class Layer:
 
 
 class ChunkAttention:
-    """The attention of all layers for one chunk. It reads the stack `before` and builds the stack `after`."""
+    """The attention of all layers for one chunk."""
 
-    def __init__(self, tiles: Tiles, before: Stack, device: torch.device) -> None:
-        self.keys, self.keep = upload(tiles.keys.flatten(), device), upload(tiles.keep, device)
-        self.of_queries, self.of_keys = upload(tiles.of_queries, device), upload(tiles.of_keys, device)
-        self.before = before
-        self.after: Stack = []
-
-    @cached_property
-    def masked(self) -> "MaskedAttention":
-        return MaskedAttention(visible(self.of_queries, self.of_keys), self.of_queries[1], self.of_keys[1])
+    def __init__(self, tiles: Tiles, handover: Handover, device: torch.device) -> None:
+        self.keys, self.handover = Uploaded(tiles.keys.flatten()), handover
+        of_queries, of_keys = upload(tiles.of_queries, device), upload(tiles.of_keys, device)
+        self.masked = MaskedAttention(visible(of_queries, of_keys), of_queries[1], of_keys[1])
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, layer: Layer) -> Tensor:
-        if self.before:
-            past_key, past_value = self.before[len(self.after)]
-            key, value = torch.cat([past_key, key]), torch.cat([past_value, value])
-        keys, keep = self.keys.to(key.device), self.keep.to(key.device)  # layers may be on several devices
-        self.after.append((key.index_select(0, keep), value.index_select(0, keep)))
-
+        sizes = [key.shape[2], value.shape[2]]
+        both = self.handover.joined(torch.cat([key, value], 2))  # so that each step below is one kernel for the two
+        self.handover.keep(both)
         if layer.softcap is None and layer.sinks is None and key.dtype == torch.float32:
             # Softmax ignores what all keys share. In Pythia that is so large that it costs the scores two digits.
-            key = key - key.mean(0)
+            key = both[..., : sizes[0]]
+            key -= key.mean(0)
         nodes = len(query)
         tiles, size, width = self.masked.visible.shape
-        key, value = (
-            states.index_select(0, keys).unflatten(0, (tiles, width)).transpose(1, 2) for states in (key, value)
-        )  # [tiles, kv heads, width, head size]
+        tiled = both.index_select(0, *self.keys.on(both.device)).unflatten(0, (tiles, width))
+        key, value = tiled.transpose(1, 2).split(sizes, 3)  # [tiles, kv heads, width, head size]
         if nodes < tiles * size:
             query = F.pad(query, (0, 0, 0, 0, 0, tiles * size - nodes))
         return self.masked(query.unflatten(0, (tiles, size)), key, value, layer).flatten(0, 1)[:nodes]
@@ -128,8 +116,7 @@ def encode(body: Body, attention: Attention, tokens: Tensor, positions: Tensor) 
     inputs = {"input_ids": tokens, "position_ids": positions, "attention_mask": torch.ones_like(tokens)}
     token = _current.set(attention)
     try:
-        with sdpa_kernel(KERNELS):
-            return body(**{name: row[None] for name, row in inputs.items()}, use_cache=False)[0][0]
+        return body(**{name: row[None] for name, row in inputs.items()}, use_cache=False)[0][0]
     finally:
         _current.reset(token)
 

@@ -34,7 +34,8 @@ def load_model(
     adapters = [*beside, *filter(None, [checkpoint.adapter])]
     whole = any(".language_model." in key for adapter in adapters for key in trained_weights(adapter))
     loader = auto_class(checkpoint.load_config(), family, whole)
-    loading = {"dtype": getattr(torch, dtype), "output_loading_info": True, **options}
+    # On a GPU, transformers would fetch kernels from the hub, which a node without a network cannot do.
+    loading = {"dtype": getattr(torch, dtype), "output_loading_info": True, "use_kernels": False, **options}
     if scheme := scheme_of(checkpoint):
         model, report = _load_dequantised(checkpoint, scheme, loader, loading)
     else:

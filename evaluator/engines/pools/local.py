@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
-from evaluator.engines.background import in_background, result_of
+from evaluator.engines.background import Worker, result_of
 from evaluator.engines.tasks import Engine, Result, Tag, Task
 
 
@@ -14,16 +14,16 @@ class LocalPool:
     """With `overlap`, the caller prepares the next job and stores the last one while a GPU or a server works."""
 
     def __init__(self, engine: Engine, overlap: bool) -> None:
-        self.engine, self.overlap = engine, overlap
+        self.engine, self.worker = engine, Worker() if overlap else None
 
     def map(self, jobs: Iterable[tuple[Tag, Task]]) -> Iterator[tuple[Tag, Any]]:
-        if not self.overlap:
+        if not self.worker:
             yield from ((tag, self.engine.perform(task)) for tag, task in jobs)
             return
         running: tuple[Tag, Future[Any]] | None = None
         for tag, task in jobs:
             finished = running and (running[0], result_of(running[1]))
-            running = tag, in_background(self.engine.perform, task)
+            running = tag, self.worker.submit(self.engine.perform, task)
             if finished:
                 yield finished
         if running:
@@ -33,6 +33,8 @@ class LocalPool:
         return [function()]
 
     def close(self) -> None:
+        if self.worker:
+            self.worker.close()
         del self.engine
         free_memory()
 
