@@ -1,14 +1,15 @@
 """A hybrid and a sliding-window model against lm-eval, and the tokens that each architecture of the zoo encodes.
 
-    make peers && .venv-peers/bin/python -m benchmarks.architectures [hybrid|window|tokens]…
+    make peers && .venv-peers/bin/python -m benchmarks.architectures [hybrid|window|tokens]… [OPTIONS]
 
 The timed models have random weights and SmolLM2's tokenizer. They score the paper's mean condition and its longest.
 """
 
+import argparse
 import copy
 import sys
 import tempfile
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import evaluator
 from benchmarks.common import DEVICE, machine, papers_sweep
-from benchmarks.peers import against, lm_eval, ours
+from benchmarks.peers import against, lm_eval, ours, parse
 from evaluator.engines.checkpoint import resolve
 from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.settings import KINDS
@@ -33,17 +34,19 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "hybrid": ("qwen3_5_text", DELTA | {"rope_parameters": ROPE}),  # three of four layers are recurrent
     "window": ("gemma3_text", {"sliding_window": 64}),  # five of six layers have one, and the preambles outgrow it
 }
+CONDITIONS = {"mean": "cf-simple 5", "long": "cf-detailed 10"}
+sweep_of = cache(papers_sweep)
 
 
-def against_lm_eval(name: str) -> bool:
+def against_lm_eval(name: str, options: argparse.Namespace) -> bool:
     torch.manual_seed(0)
     kind, own = MODELS[name]
     stock = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **SHAPE | own)).to(DEVICE).eval()
-    engine, conditions = TreeEngine(copy.deepcopy(stock)), papers_sweep(TOKENIZER)
+    engine, conditions = TreeEngine(copy.deepcopy(stock)), sweep_of(TOKENIZER)
     print(f"{kind}, {stock.num_parameters() / 1e6:.0f}M weights, on the {engine.path.name} path; {machine()}")
     harness = HFLM(stock, tokenizer=resolve(TOKENIZER).load_tokenizer())
-    jobs = {name: conditions[name] for name in ("cf-simple 5", "cf-detailed 10")}
-    return all(against("lm-eval", partial(lm_eval, harness), partial(ours, engine), jobs))
+    jobs = {CONDITIONS[each]: conditions[CONDITIONS[each]] for each in options.conditions}
+    return all(against("lm-eval", partial(lm_eval, harness), partial(ours, engine), jobs, options.fraction, options.batch))
 
 
 def tokens() -> None:
@@ -59,13 +62,15 @@ def tokens() -> None:
         print(f"{count:,} tokens, {count / min(by_count):.2f}× the tree: {', '.join(names)}")
 
 
-def main(*only: str) -> None:
-    if not only or "tokens" in only:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    options = parse(parser, (*MODELS, "tokens"))
+    if "tokens" in options.only:
         tokens()
-    agree = [against_lm_eval(name) for name in MODELS if not only or name in only]
+    agree = [against_lm_eval(name, options) for name in MODELS if name in options.only]
     if not all(agree):
         sys.exit("the scores disagree")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
