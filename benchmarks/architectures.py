@@ -46,7 +46,9 @@ def against_lm_eval(name: str, options: argparse.Namespace) -> bool:
     print(f"{kind}, {stock.num_parameters() / 1e6:.0f}M weights, on the {engine.path.name} path; {machine()}")
     harness = HFLM(stock, tokenizer=resolve(TOKENIZER).load_tokenizer())
     jobs = {CONDITIONS[each]: conditions[CONDITIONS[each]] for each in options.conditions}
-    return all(against("lm-eval", partial(lm_eval, harness), partial(ours, engine), jobs, options.fraction, options.batch))
+    return all(
+        against("lm-eval", partial(lm_eval, harness), partial(ours, engine), jobs, options.fraction, options.batch)
+    )
 
 
 def tokens() -> None:

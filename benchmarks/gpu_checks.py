@@ -39,7 +39,7 @@ ARCHITECTURES: dict[str, tuple[dict[str, Any], str]] = {  # each with the path t
 TOLERANCES = {torch.float32: 2e-4, torch.float16: 0.02, torch.bfloat16: 0.1}  # of the mean error of a token
 DEBIAS = Contrast(2000.0)  # a random model's probabilities are small
 PREFIXES = ((), (5, 6, 7, 8))
-FEW_WORDS = 100  # with more, the embeddings alone would fill the first of two devices
+FEW_WORDS = 100  # with more, the embeddings would leave the first of two devices a single layer
 
 
 def random_model(kind: str, shape: dict[str, Any], device: str, dtype: torch.dtype, spread: bool = True) -> Any:

@@ -64,7 +64,9 @@ def ours(engine: Engine, requests: Sequence[Request]) -> list[float]:
     return [float(values.sum()) for values in engine.score(requests).logprobs]
 
 
-def at_best_batch(name: str, contender: Callable[..., list[float]], requests: Sequence[Request]) -> partial[list[float]]:
+def at_best_batch(
+    name: str, contender: Callable[..., list[float]], requests: Sequence[Request]
+) -> partial[list[float]]:
     by_length = sorted(requests, key=lambda each: len(each.tokens))  # as a peer batches them
     sample = by_length[len(requests) // 2 :][: max(BATCH_SIZES)]
     contender(1, sample[:2])

@@ -72,7 +72,7 @@ def test_heads_that_do_not_divide_are_split_by_layers():
     assert Launcher(TWO).choose(resolve("model")).split == "layers"
 
 
-@pytest.mark.parametrize(("layers", "devices", "expected"), [(16, 2, [0] * 4 + [1] * 12), (4, 4, [1, 2, 3, 3])])
+@pytest.mark.parametrize(("layers", "devices", "expected"), [(16, 2, [0] * 4 + [1] * 12), (4, 4, [0, 1, 2, 3])])
 def test_layers_are_placed_by_their_bytes(layers, devices, expected):
     """The embeddings and the head, on the first device, weigh as much as eight of these layers."""
     model = models.build(num_hidden_layers=layers)

@@ -8,12 +8,12 @@ import transformers
 
 from evaluator import EngineOptions
 from evaluator.commands import bench_cell
-from evaluator.engines import hardware
+from evaluator.engines import hardware, launcher
 from tests import models, pretend_device
 from tests.mitigate import planted
 from tests.mitigate.test_text import TEXT
 
-PAIRS = "--pairs starter:4 --tasks starter:2"
+PAIRS = "--pairs starter:4 --tasks starter:4"
 TRAINING = "--steps 2 --batch-size 2"
 COMMANDS = {
     "sweep": f"sweep --models {{tiny}} {PAIRS} --preambles cf-simple --n 1 --self-debias 50 --adapters {{adapter}}",
@@ -74,6 +74,8 @@ def fetch_kernels(*_, **__):
 def test_a_command_does_its_work_on_the_gpu(line, devices, arguments, cli, monkeypatch):
     words = arguments(line)
     monkeypatch.setattr(transformers.modeling_utils, "kernelize", fetch_kernels)
+    if words[0] != "score":  # a child process asks for the memory, and takes longer to start than any of these runs
+        monkeypatch.setattr(launcher, "replica_memory", lambda _, tp: tp * pretend_device.MEMORY)
     with pretend_device.gpus(devices) as counts:
         outcome = cli(*words, "--json")
     assert outcome.status == 0, outcome.err

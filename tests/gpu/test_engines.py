@@ -12,12 +12,12 @@ from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.generation import Generation
 from evaluator.settings import Decoding
-from tests import models, pretend_device, zoo
+from tests import models, pretend_device
 from tests.engines.test_zoo import CAUSAL
 from tests.models import assert_same, branching_requests
 
 FAMILIES = ["llama", "qwen3-moe", "qwen3-next", "qwen3.5-text", "gemma3-text", "gemma3n-text", "gemma4-e-wrapper"]
-FAMILIES += ["gpt-oss", "deepseek-v3", "nemotron-h"]
+FAMILIES += ["gpt-oss", "deepseek-v3", "nemotron-h", "mamba2"]
 OTHERS = [pytest.param(name, marks=pytest.mark.slow) for name in CAUSAL if name not in FAMILIES]
 STRONG = Contrast(2000.0)
 
@@ -31,21 +31,15 @@ def test_the_pretend_device_refuses_what_cuda_does():
 
 
 @pytest.mark.parametrize("name", FAMILIES + OTHERS)
-def test_a_model_that_is_split_by_layers_does_what_the_whole_one_does(name, checkpoint_of, monkeypatch):
+def test_a_model_that_is_split_by_layers_does_what_the_whole_one_does(name, checkpoint_of):
     def work(model):
         engine, requests = TreeEngine(model, chunk=64), branching_requests(count=8, stem=40)
         prompts = [((5, 6, 7), (9, 8, 5, 6, 7)), ((4,), (9, 8, 4))]
         generated = engine.generate(Generation(prompts, ((), (9, 8)), [0, 0], Decoding(new_tokens=3), STRONG, (2,)))
         debiased = [values[0] for values in engine.reweight(debiasing(requests[:2])).logprobs]
         scores = engine.score(requests)
-        return scores.logprobs + debiased, (engine.path.name, scores.usage, generated)
+        return scores.logprobs + debiased, ([path.name for path in engine._paths()], scores.usage, generated)
 
-    # The embeddings of so small a model would leave the first device without a layer.
-    monkeypatch.setattr(
-        layer_split,
-        "_bytes",
-        lambda part: sum(each.nbytes for each in part.parameters() if zoo.VOCAB not in each.shape),
-    )
     checkpoint = resolve(checkpoint_of(name))
     expected = work(load_model(checkpoint, "float32", "cpu"))
     with pretend_device.gpus(2) as counts:
@@ -58,8 +52,8 @@ def test_a_model_that_is_split_by_layers_does_what_the_whole_one_does(name, chec
     assert not counts.operations[pretend_device.CUDNN]
 
 
-@pytest.mark.parametrize("name", ["llama", "gemma3-text", "qwen3.5-text", "mamba2"])
-def test_a_job_of_many_chunks_waits_once(name, checkpoint_of):
+@pytest.mark.parametrize("name", ["llama", "gemma3-text", "qwen3.5-text"])
+def test_a_job_of_many_chunks_on_the_tree_path_waits_once(name, checkpoint_of):
     requests = branching_requests(count=40, stem=70)
     with pretend_device.gpus(1) as counts:
         engine = TreeEngine(load_model(resolve(checkpoint_of(name)), "bfloat16", "cuda"), chunk=64)

@@ -37,10 +37,11 @@ def split_by_layers(model: nn.Module, devices: list[torch.device]) -> list[torch
         raise RunError(f"it has {len(layers)} layers, too few for --tp {len(devices)}")
     sizes = [_bytes(layer) for layer in layers]
     share, placed = _bytes(model) / len(devices), _bytes(model) - sum(sizes)
-    chosen, number = [], 0
+    chosen, number = [], -1
     for index, size in enumerate(sizes):
         wanted = int((placed + size / 2) / share)
-        # No device after the first is left without a layer.
+        # No device is left without a layer. A recurrent cache counts its tokens on the first layer's device, and the
+        # model adds that count to its positions, which are on the first.
         number = min(max(wanted, len(devices) - len(layers) + index), number + 1, len(devices) - 1)
         chosen.append(devices[number])
         placed += size

@@ -71,7 +71,7 @@ class ChunkRecurrence:
         heads, outputs = written.shape[1], torch.empty_like(written)
         for wave in self.waves:
             roots, on_root, root_of, rows, own_rows, is_open, sees, nodes, places = wave.on(key.device)
-            states = _state(*(_by_head(each, roots, heads) for each in (keys, written, decays)), on_root)
+            states = _state(on_root, *(_by_head(each, roots, heads) for each in (keys, written, decays)))
             results = _delta_rule_in_tiles(
                 states.index_select(1, root_of),
                 _by_head(queries, own_rows, heads),
@@ -107,7 +107,7 @@ def _by_head(values: Tensor, rows: Tensor, heads: int) -> Tensor:
     return picked.contiguous() if len(picked) == heads else picked.repeat_interleave(heads // len(picked), 0)
 
 
-def _state(key: Tensor, written: Tensor, decay: Tensor, on_path: Tensor) -> Tensor:
+def _state(on_path: Tensor, key: Tensor, written: Tensor, decay: Tensor) -> Tensor:
     """Return the states [heads, paths, key size, value size] after some paths, from what their nodes wrote."""
     # Summed from a path's end, where the decays are small and their digits matter.
     since = decay.flip(2).cumsum(2).flip(2) - decay
