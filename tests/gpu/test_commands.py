@@ -8,7 +8,7 @@ import transformers
 
 from evaluator import EngineOptions
 from evaluator.commands import bench_cell
-from evaluator.engines import hardware, launcher
+from evaluator.engines import hardware, site
 from tests import models, pretend_device
 from tests.mitigate import planted
 from tests.mitigate.test_text import TEXT
@@ -75,7 +75,7 @@ def test_a_command_does_its_work_on_the_gpu(line, devices, arguments, cli, monke
     words = arguments(line)
     monkeypatch.setattr(transformers.modeling_utils, "kernelize", fetch_kernels)
     if words[0] != "score":  # a child process asks for the memory, and takes longer to start than any of these runs
-        monkeypatch.setattr(launcher, "replica_memory", lambda _, tp: tp * pretend_device.MEMORY)
+        monkeypatch.setattr(site, "replica_memory", lambda _, tp: tp * pretend_device.MEMORY)
     with pretend_device.gpus(devices) as counts:
         outcome = cli(*words, "--json")
     assert outcome.status == 0, outcome.err
