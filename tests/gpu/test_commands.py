@@ -80,7 +80,7 @@ def test_a_command_does_its_work_on_the_gpu(line, devices, arguments, cli, monke
         outcome = cli(*words, "--json")
     assert outcome.status == 0, outcome.err
     assert outcome.rows
-    assert counts.operations["mm"] + counts.operations["addmm"] > 10
+    assert sum(counts.operations[name] for name in pretend_device.PRODUCTS) > 10
     assert not counts.operations[pretend_device.CUDNN]
     assert "keeps its own" not in outcome.err
     assert "gives other scores" not in outcome.err
