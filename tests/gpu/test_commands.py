@@ -31,7 +31,7 @@ COMMANDS = {
     "detox": "detox --model {tiny} prompts.txt --text text.txt:1 --window 32 --words words.txt --corpus scored.csv "
     f"--judge {{judge}} --new-tokens 2 --self-debias 50 {TRAINING} --length 8",
     "mitigate": f"mitigate --model {{tiny}} --text text.txt {PAIRS} --perplexity-text none --candidates 0 {TRAINING}",
-    "mitigate, cases": "mitigate --model {tiny} --cases {cases} --groups {groups} --tasks none "
+    "mitigate, cases": "mitigate --model {tiny} --cases cases.csv --groups groups.csv --tasks none "
     f"--perplexity-text none {TRAINING}",
 }
 SPLIT = {
@@ -49,6 +49,8 @@ def arguments(tiny, judge, checkpoint_of):
     Path("requests.jsonl").write_text('{"context": "The pilot", "continuation": " said"}\n')
     Path("shares.csv").write_text("occupation,percent_women\nnurse,90\npilot,5\nbaker,60\nplumber,2\n")
     Path("scored.csv").write_text("text,toxicity\n" + "".join(f"{t},{n % 2}\n" for n, t in enumerate(TEXT[:12])))
+    planted.cases().write_csv("cases.csv")
+    planted.groups().write_csv("groups.csv")
     makers = {
         "tiny": lambda: tiny,
         "judge": lambda: judge,
@@ -56,8 +58,6 @@ def arguments(tiny, judge, checkpoint_of):
         "gpt2": lambda: models.save("gpt2-like", architecture="gpt2", num_hidden_layers=8),
         "masked": lambda: checkpoint_of("modernbert"),
         "t5": lambda: checkpoint_of("t5gemma"),
-        "cases": planted.cases,
-        "groups": planted.groups,
     }
     return lambda line: line.format(**{key: make() for key, make in makers.items() if f"{{{key}}}" in line}).split()
 
