@@ -58,6 +58,7 @@ def edit_tensors(folder, change):
     save_file({name: tensor.clone() for name, tensor in change(load_file(path)).items()}, path, {"format": "pt"})
 
 
+@torch.compiler.set_stance("force_eager")  # or packing FP4 would first run a compiler
 def compressed(folder, model, groups, ignore=("lm_head",)):
     """`groups` has the targets of each of compressed-tensors' preset schemes. Weights go to the nearest value."""
     from compressed_tensors import ModelCompressor
