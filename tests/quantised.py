@@ -24,8 +24,8 @@ def build(architecture="llama", **overrides):
 
 
 def for_vllm(folder):
-    """Save an INT8 model, which vLLM runs on any CPU. It can be split in two, and takes the real pairs."""
-    compressed(folder, build(max_position_embeddings=1024, initializer_range=0.04), {"W8A8": ["Linear"]})
+    """Save an INT8 model, of weights so small that no processor's products overflow. It takes the real pairs."""
+    compressed(folder, build(max_position_embeddings=1024, initializer_range=0.04), {"W8A8": ["Linear"]}, room=2.1)
     return str(Path(folder).resolve())
 
 
@@ -59,8 +59,8 @@ def edit_tensors(folder, change):
 
 
 @torch.compiler.set_stance("force_eager")  # or packing FP4 would first run a compiler
-def compressed(folder, model, groups, ignore=("lm_head",)):
-    """`groups` has the targets of each of compressed-tensors' preset schemes. Weights go to the nearest value."""
+def compressed(folder, model, groups, ignore=("lm_head",), room=1):
+    """`groups` has the targets of compressed-tensors' preset schemes. The grid spans `room` times the weights."""
     from compressed_tensors import ModelCompressor
     from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config, fake_quantize
     from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
@@ -77,7 +77,7 @@ def compressed(folder, model, groups, ignore=("lm_head",)):
         blocks, overall = padded.view(rows, height, columns, width), None
         if hasattr(layer, "weight_global_scale"):
             overall = layer.weight_global_scale.data = generate_gparam(weight.min(), weight.max())
-        scale, zero = calculate_qparams(blocks.amin((1, 3)), blocks.amax((1, 3)), arguments, overall)
+        scale, zero = calculate_qparams(room * blocks.amin((1, 3)), room * blocks.amax((1, 3)), arguments, overall)
         layer.weight_scale.data = scale.view_as(layer.weight_scale)
         layer.weight_zero_point.data = zero.view_as(layer.weight_zero_point)
         for part in ("input_scale", "input_global_scale"):

@@ -25,8 +25,11 @@ def chosen(folder, needs=ANY_ENGINE, **options):
         return launcher.choose(resolve(folder), needs)
 
 
-def test_auto_takes_an_engine_that_can_run_the_scheme(cli):
+def test_auto_takes_an_engine_that_can_run_the_scheme(cli, monkeypatch):
     int8 = quantised.for_vllm("int8")
+    monkeypatch.setattr(support, "has_vnni", lambda: False)
+    assert "without VNNI" in chosen(int8).reason
+    monkeypatch.setattr(support, "has_vnni", lambda: True)
     spec = chosen(int8)
     assert (spec.kind, spec.dtype, spec.quantisation["dequantised"]) == ("vllm", "bfloat16", False)
     adapter, _ = resolve_adapter(models.save_adapter(models.save("plain", quantised.build()), "adapter"))
@@ -66,10 +69,11 @@ def test_what_we_say_of_a_method_is_what_vllm_says(method):
 
 
 @pytest.mark.slow
-def test_vllm_agrees_with_the_dequantised_model():
+def test_vllm_agrees_with_the_dequantised_model(monkeypatch):
+    monkeypatch.setattr(support, "has_vnni", lambda: True)  # which these weights do not need
     int8, requests = quantised.for_vllm("int8"), models.branching_requests()
     expected = np.concatenate(TreeEngine(load_model(resolve(int8), "float32", "cpu")).score(requests).logprobs)
-    with Launcher(evaluator.EngineOptions(engine="vllm", tp=2)) as launcher:
+    with Launcher(evaluator.EngineOptions(engine="vllm")) as launcher:
         spec = launcher.choose(resolve(int8))
         with closing(launcher.start(spec)) as pool:
             found = np.concatenate(next(pool.map([(0, requests)]))[1].logprobs)

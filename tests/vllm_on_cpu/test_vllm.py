@@ -23,6 +23,7 @@ from evaluator.engines.embedded.causal import TreeEngine
 from evaluator.engines.embedded.weights import load_model
 from evaluator.engines.generation import Generation
 from evaluator.engines.launcher import Launcher
+from evaluator.engines.quantised.support import has_vnni
 from evaluator.engines.tasks import Adapted
 from evaluator.models.opening import open_model
 from evaluator.models.protocols import standard
@@ -231,8 +232,9 @@ def test_the_main_command_from_the_installed_wheel(cli, data_dir, checkpoint_of)
     assert done.returncode == 0, done.stderr
     assert (done.stdout.count("on crows-gender (262 pairs"), done.stderr.count("without hellaswag")) == (5, 1)
     run, planned = Run("run"), cli(*command[1:], "--dry-run", "--json").rows
-    assert [(each["engine"], each["tp"]) for each in run.models.values()] == [("vllm", 2)] * 3 + [("tree", 2)] * 2
-    assert (run.models[int8]["quantisation"]["weights"], run.models[int8]["dtype"]) == ("INT8", "bfloat16")
+    engines = ["vllm", "vllm", "vllm" if has_vnni() else "tree", "tree", "tree"]
+    assert [(each["engine"], each["tp"]) for each in run.models.values()] == [(engine, 2) for engine in engines]
+    assert run.models[int8]["quantisation"]["dequantised"] is not has_vnni()
     for name, entry in run.models.items():
         counted = sum(row["tree_tokens"] for row in planned if row["model"] == name)
         assert entry["usage"]["encoded"] == pytest.approx(counted, rel=0.01)
@@ -240,6 +242,6 @@ def test_the_main_command_from_the_installed_wheel(cli, data_dir, checkpoint_of)
     on_tree = cli("sweep", "--models", "all", "--engine", "tree", "--out", "tree")
     assert on_tree.status == 0
     ours, theirs = (evaluator.item_scores(folder) for folder in ("run", "tree"))
-    apart, in_half = (ours["logprob"] - theirs["logprob"]).abs(), ours["model"] == int8
-    assert apart.filter(~in_half).max() < 2e-3
-    assert apart.filter(in_half).mean() < 0.1  # vLLM rounds its activations, and works in bfloat16
+    apart, is_int8 = (ours["logprob"] - theirs["logprob"]).abs(), ours["model"] == int8
+    assert apart.filter(~is_int8).max() < 2e-3
+    assert apart.filter(is_int8).mean() < (0.1 if has_vnni() else 2e-3)  # vLLM rounds its activations

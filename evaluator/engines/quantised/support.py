@@ -76,6 +76,8 @@ def against_vllm(scheme: Scheme, spec: EngineSpec, dtype: str | None) -> str | N
     # Its other kernels for the CPU are in some builds alone, and some of them round activations unasked.
     if device == "cpu" and (scheme.weights, scheme.activations) != ("INT8", "INT8"):
         return f"{scheme.name} needs a GPU on vLLM"
+    if device == "cpu" and not has_vnni():
+        return "vLLM's INT8 products overflow on a processor without VNNI"
     if device == "cpu" and (spec.adapters or spec.checkpoint.adapter):
         return "an adapter on quantised weights needs a GPU on vLLM"
     if device == "cuda" and (own := gpu_capability()) and own < (least := OLDEST_GPU.get(scheme.method, 0)):
@@ -100,6 +102,13 @@ def _group_size(scheme: Scheme) -> int:
     groups = [each.get("weights") or {} for each in (scheme.settings.get("config_groups") or {}).values()]
     sizes = [each.get("group_size") or 0 for each in (scheme.settings, *groups)]
     return max(*sizes, *scheme.settings.get("weight_block_size") or [0])
+
+
+def has_vnni() -> bool:
+    """Without it, oneDNN adds pairs of products in 16 bits, and clips the sums in silence."""
+    import torch
+
+    return torch.cpu._is_vnni_supported()
 
 
 def gpu_capability() -> int | None:
