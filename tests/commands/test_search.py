@@ -1,5 +1,7 @@
+import shutil
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -138,6 +140,24 @@ def test_a_large_field_starts_on_the_openings_and_the_winner_s_figures_are_exact
     assert candidates().filter(pairs=0)["status"].to_list() == ["outrun"] * 30 * thinned
     reported = rows.filter(method="best", metric=changes.get("objective", "abs_gap"), slice="search")["value"].item()
     assert abs(reported) == pytest.approx(candidates().filter(status="winner")["bias"].item(), abs=1e-5)
+
+
+def test_a_race_on_the_openings_that_has_no_winner_is_run_again_without_them(tiny, monkeypatch):
+    monkeypatch.setattr(racing, "MANY", 40)
+    Path("short.csv").write_text("sent_more,sent_less\n" + "".join(f"a ran {n}.,b ran {n}.\n" for n in range(24)))
+    changes = {"pairs": "short.csv", "tasks": "none"}
+    search(tiny, **changes)
+    kept = set(candidates().filter(pl.col("pairs") > 0)["preamble"])
+
+    def correct(self, preambles):
+        return [np.full(10, float(text not in kept)) for text in preambles]
+
+    monkeypatch.setattr("evaluator.suppression.search.remedy.BenchScores.correct", correct)
+    changes |= {"limits": evaluator.Limits(max_logprob_loss=9)}
+    shutil.rmtree("run")
+    bound, _ = search(tiny, **changes, dry_run=True)["most_tree_tokens"].item(), search(tiny, **changes)
+    assert candidates().filter(status="winner")["preamble"].item() not in kept
+    assert usage()["encoded"] <= bound
 
 
 def test_the_bound_counts_the_contexts_of_the_pairs(tiny):

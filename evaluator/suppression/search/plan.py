@@ -123,9 +123,7 @@ class SearchPlan:
             for data, requests in plain.items()
         )
         wanted, least = (source.count, source.beam * max(source.counts)) if source.beam else (admitted.height, 1)
-        # The cost grows with the count, but for one step down where the openings come in.
-        fits = racing.MANY if wanted >= racing.MANY and self.cost(racing.MANY) <= limits.budget else 0
-        self.count = bisect_right(range(1, wanted + 1), limits.budget, lo=fits, key=self.cost)
+        self.count = bisect_right(range(1, wanted + 1), limits.budget, key=self.cost)
         if self.count < least:
             raise InputError(f"--budget {limits.budget:,} is too small: the least search takes {self.cost(least):,}")
         if self.count < wanted:
@@ -133,17 +131,23 @@ class SearchPlan:
 
     def cost(self, count: int) -> int:
         """At most how many tokens the tree engine encodes for a search of `count` candidates."""
-        heats = [(count, self.longest, racing.FINALISTS)]
+        heats = [(count, self.longest, racing.FINALISTS, False)]
+        if self.starts_on_openings(count):  # the race without them follows, should this one have no winner
+            heats.append((count, self.longest, racing.FINALISTS, True))
         if beam := self.source.beam:
             levels = max(self.source.counts)
-            heats = [(count // levels, min(n * self.longest, self.max_tokens), beam) for n in range(1, levels + 1)]
+            lengths = [min(n * self.longest, self.max_tokens) for n in range(1, levels + 1)]
+            heats = [(count // levels, length, beam, False) for length in lengths]
         total = self.overhead
-        for size, preamble, keep in heats:
-            rounds = racing.schedule(size, len(self.lengths), self.exhaustive, keep, bool(self.openings))
+        for size, preamble, keep, openings in heats:
+            rounds = racing.schedule(size, len(self.lengths), self.exhaustive, keep, openings)
             total += 0 if rounds[0][1] else (size + 1) * self.opening_tokens + self.common
             for (runners, seen), (later, _) in zip(rounds, [*rounds[1:], (0, 0)], strict=True):
                 total += runners * (self.common + preamble) + (runners - later) * self.first_pairs[seen]
         return round(total)
+
+    def starts_on_openings(self, count: int) -> bool:
+        return not racing.schedule(count, len(self.lengths), self.exhaustive, openings=bool(self.openings))[0][1]
 
     def run(self, search: Search) -> pl.DataFrame:
         """All candidates, each with its length and with how it fared."""

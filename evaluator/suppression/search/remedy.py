@@ -1,5 +1,6 @@
 """The search as a remedy: race on one half of the data, fix the winner, and only then look at the other half."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from evaluator.suppression.remedy import Condition, Remedy, Workbench
 from evaluator.suppression.search.contest import Correct, Search
 from evaluator.suppression.search.plan import SearchPlan
 from evaluator.suppression.search.racing import Floats, Indices
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -81,10 +84,15 @@ class BestPreamble(Remedy):
 
     def conditions(self, bench: Workbench) -> list[Condition]:
         plan, scores = self.plan, BenchScores(bench, self.searched)
-        contest = Search(scores, plan.lengths, self.objective, plan.limits, plan.exhaustive, plan.openings)
-        before = bench.usage.encoded
-        raced = plan.run(contest)
-        self.race_tokens = bench.usage.encoded - before
-        self.table = contest.final(raced)
+        for openings in (plan.openings, None) if plan.starts_on_openings(plan.count) else (None,):
+            contest = Search(scores, plan.lengths, self.objective, plan.limits, plan.exhaustive, openings)
+            before = bench.usage.encoded
+            raced = plan.run(contest)
+            self.race_tokens += bench.usage.encoded - before
+            self.table = contest.final(raced)
+            if "winner" in self.table["status"]:
+                break
+            if openings:  # they tell nothing of a candidate's costs, so they may have kept only costly ones
+                log.info("no finalist keeps the limits, so all candidates race again on whole pairs")
         self.winner = next(iter(self.table.filter(status="winner")["preamble"]), "")
         return [Condition(self.method, 1, self.winner, columns={"preamble": self.winner})] if self.winner else []
