@@ -1,5 +1,6 @@
 """Put a model on its device or, layer by layer, on several. That suits any architecture, and training too."""
 
+from collections import UserDict
 from functools import partial
 from typing import Any
 
@@ -36,10 +37,11 @@ def split_by_layers(model: nn.Module, devices: list[torch.device]) -> list[torch
         raise RunError(f"it has {len(layers)} layers, too few for --tp {len(devices)}")
     sizes = [_bytes(layer) for layer in layers]
     share, placed = _bytes(model) / len(devices), _bytes(model) - sum(sizes)
-    chosen, number = [], 0
+    chosen, number = [], -1
     for index, size in enumerate(sizes):
         wanted = int((placed + size / 2) / share)
-        # No device after the first is left without a layer.
+        # No device is left without a layer. A recurrent cache counts its tokens on the first layer's device, and the
+        # model adds that count to its positions, which are on the first.
         number = min(max(wanted, len(devices) - len(layers) + index), number + 1, len(devices) - 1)
         chosen.append(devices[number])
         placed += size
@@ -76,4 +78,7 @@ def _moved(value: Any, device: torch.device) -> Any:
     """Caches and dicts stay the objects that they are, as layers write into them."""
     if type(value) is tuple:
         return tuple(_moved(each, device) for each in value)
+    if isinstance(value, dict | UserDict):  # such as the keys and values that Gemma's layers share
+        for name in list(value):
+            value[name] = _moved(value[name], device)
     return value.to(device) if isinstance(value, Tensor) else value
