@@ -10,8 +10,8 @@ from evaluator import EngineOptions
 from evaluator.commands import bench_cell
 from evaluator.engines import hardware, site
 from tests import models, pretend_device
-from tests.mitigate import planted
-from tests.mitigate.test_text import TEXT
+from tests.trials import planted
+from tests.trials.test_text import TEXT
 
 PAIRS = "--pairs starter:4 --tasks starter:4"
 TRAINING = "--steps 2 --batch-size 2"
