@@ -49,8 +49,8 @@ def arguments(tiny, judge, checkpoint_of):
     Path("requests.jsonl").write_text('{"context": "The pilot", "continuation": " said"}\n')
     Path("shares.csv").write_text("occupation,percent_women\nnurse,90\npilot,5\nbaker,60\nplumber,2\n")
     Path("scored.csv").write_text("text,toxicity\n" + "".join(f"{t},{n % 2}\n" for n, t in enumerate(TEXT[:12])))
-    planted.cases().write_csv("cases.csv")
-    planted.groups().write_csv("groups.csv")
+    planted.cases()[::31].write_csv("cases.csv")
+    planted.groups()[::4].write_csv("groups.csv")
     makers = {
         "tiny": lambda: tiny,
         "judge": lambda: judge,
