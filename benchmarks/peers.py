@@ -130,7 +130,7 @@ def parse(parser: argparse.ArgumentParser, parts: Sequence[str]) -> argparse.Nam
     """Read the command line, with the options that make a benchmark shorter."""
     parser.add_argument("only", nargs="*", help=f"some of {', '.join(parts)}; by default all")
     parser.add_argument("--conditions", nargs="+", choices=("mean", "long"), default=("mean", "long"))
-    slow = parser.add_argument_group("for lm-eval and padded batches")
+    slow = parser.add_argument_group("for lm-eval, padded batches and stock vLLM")
     slow.add_argument("--fraction", type=float, default=1, help="score this share of the pairs, and scale the time")
     slow.add_argument("--batch", type=int, help="take this batch size, and do not look for the best")
     options = parser.parse_args()
@@ -176,7 +176,11 @@ def main() -> None:
         for warm_up in (ours, stock_vllm):
             warm_up(engine, conditions[typical][:4])
         on_vllm, requests = partial(ours, engine), jobs[names[-1]]
-        agree.append(duel(f"{names[-1]}, our vLLM against stock", on_vllm, partial(stock_vllm, engine), requests))
+        agree.append(
+            duel(
+                f"{names[-1]}, our vLLM against stock", on_vllm, partial(stock_vllm, engine), requests, options.fraction
+            )
+        )
         agree.append(duel(f"{names[-1]}, tree against our vLLM", tree, on_vllm, requests))
     if not all(agree):
         sys.exit(f"some scores are more than {TOLERANCE} apart")

@@ -17,10 +17,10 @@ from evaluator.engines.embedded.traits import (
     longest_shared,
 )
 from evaluator.engines.embedded.weights import count_parameters, empty_model
-from evaluator.engines.quantised.dequantise import dequantised
+from evaluator.engines.quantised.dequantise import dequantised, require_intact
 from evaluator.engines.quantised.files import require_unquantised, stored_bytes, stored_tensors
 from evaluator.engines.quantised.scheme import scheme_of
-from evaluator.engines.quantised.support import beyond_tree, in_words
+from evaluator.engines.quantised.support import beyond_tree, in_words, unread_part
 from evaluator.engines.servers.questions import ServerCounter
 from evaluator.engines.spec import EngineSpec
 from evaluator.engines.vllm.settings import BLOCK_SIZES
@@ -83,6 +83,8 @@ def _require_readable(spec: EngineSpec, model: Any) -> None:
             raise RunError(problem)
         if stored := stored_tensors(base, download=not base.commit):
             dequantised(stored, scheme, model)
+    elif not unread_part(scheme) and (stored := stored_tensors(base, download=not base.commit)):
+        require_intact(stored, scheme)
 
 
 def _too_large(spec: EngineSpec, size: int, memory: int) -> str:

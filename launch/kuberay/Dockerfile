@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f launch/kuberay/Dockerfile -t bias-eval:0.2.0 .
+# From the repository's root: docker build -f launch/kuberay/Dockerfile -t bias-eval:0.3.0 .
 FROM vllm/vllm-openai:v0.32.0
 
 # The base image lacks `python`, which KubeRay's submitter calls, and `wget`, with which older operators probe.

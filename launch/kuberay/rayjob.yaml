@@ -21,7 +21,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: bias-eval:0.2.0
+              image: bias-eval:0.3.0
               resources:
                 limits: {cpu: "4", memory: 16Gi}
               env: &env
@@ -47,7 +47,7 @@ spec:
           spec:
             containers:
               - name: worker
-                image: bias-eval:0.2.0
+                image: bias-eval:0.3.0
                 resources:
                   limits: {cpu: "8", memory: 64Gi, nvidia.com/gpu: "2"}
                 env: *env

@@ -205,7 +205,7 @@ def compressed_tensors(**changes):
         ({"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}, "the algorithm W4A8_AWQ"),
         ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "no weight_scale_2"),
         ({"quant_method": "awq", "version": "GEMV"}, "the layout gemv"),
-        ({"quant_method": "awq"}, "is not stored as we know awq"),
+        ({"quant_method": "awq"}, "no scale of the kind that awq stores"),
         ({"quant_method": "gptq", "bits": 3}, "3 bits"),
         ({"quant_method": "gptq", "checkpoint_format": "marlin"}, "the layout marlin"),
         (compressed_tensors(format="dense"), "save_compressed=True"),
@@ -245,6 +245,21 @@ def test_a_model_that_transformers_has_loaded_without_its_scales_is_refused(mode
     edit("q", quantization_config={"quant_method": "modelopt", "quant_algo": "FP8"})
     with pytest.raises(evaluator.InputError, match="without its scales"):
         evaluator.sweep(AutoModelForCausalLM.from_pretrained("q"), pairs="starter", tasks="none", preambles="none")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda found: found | {f"{LAYER}.weight": found[f"{LAYER}.weight"].float()}, "saved again"),
+        (lambda found: {name: each for name, each in found.items() if name != f"{LAYER}.weight_scale"}, "no scale"),
+    ],
+)
+def test_tensors_that_contradict_the_scheme_are_refused_for_every_engine(model, change, words):
+    quantised.compressed("q", model, {"W8A8": ["Linear"]})
+    edit_tensors("q", change)
+    on_tree = Launcher(evaluator.EngineOptions(engine="tree")).choose(resolve("q"))
+    on_vllm = replace(on_tree, kind="vllm", quantisation=support.treatment(scheme_of(resolve("q")), False, "cpu"))
+    assert [words in preflight(spec, None).problem for spec in (on_tree, on_vllm)] == [True, True]
 
 
 def test_plain_weights_are_not_recorded_as_quantised(cli, model):

@@ -38,23 +38,39 @@ def dequantised(stored: Stored, scheme: Scheme, model: nn.Module) -> dict[str, A
     """Return the state dict of the plain checkpoint, without reading a tensor. `model` may have no weights."""
     form = format_of(scheme)
     assert form, "the scheme has been checked"
+    require_intact(stored, scheme)
     state, layers = _sorted_out(stored, form)
     if stray := first_quantised(state):
         raise RunError(
             f"its tensor {stray} is not stored as we know {scheme.method} to store one, so the tree engine would "
             f"misread it: {ELSEWHERE}"
         )
-    if scheme.weights and not layers:
-        raise RunError(f"its config says {scheme.name}, but no tensor is quantised: remove the quantization_config")
     conv1d = {_ending(name) for name, module in model.named_modules() if isinstance(module, Conv1D)}
     for layer, parts in layers.items():
-        if lacking := [need for need in form.needs if not parts.keys() & need.split("|")]:
-            raise RunError(f"its {layer} has {', '.join(parts)} but no {lacking[0].split('|')[0]}: {ELSEWHERE}")
         transposed = _ending(layer) in conv1d
         if transposed and not form.takes_conv1d:
             raise RunError(f"its {layer} is no linear layer, and which way round it is stored is unknown: {ELSEWHERE}")
         state[layer + form.makes] = Deferred(partial(_weight, scheme, form, layer, parts, transposed))
     return state
+
+
+def require_intact(stored: Stored, scheme: Scheme) -> None:
+    """Refuse tensors that contradict a scheme that we know, which no engine would score rightly."""
+    form = format_of(scheme)
+    assert form, "the scheme has been checked"
+    state, layers = _sorted_out(stored, form)
+    if bare := first_quantised({name: each for name, each in state.items() if name.endswith(".weight")}):
+        raise RunError(f"its tensor {bare} has no scale of the kind that {scheme.method} stores: export it again")
+    if scheme.weights and not layers and not first_quantised(state):
+        raise RunError(f"its config says {scheme.name}, but no tensor is quantised: remove the quantization_config")
+    for layer, parts in layers.items():
+        if lacking := [need for need in form.needs if not parts.keys() & need.split("|")]:
+            raise RunError(f"its {layer} has {', '.join(parts)} but no {lacking[0].split('|')[0]}: export it again")
+        if {"weight", "weight_scale"} <= parts.keys() and parts["weight"].get_dtype() in ("F32", "F16", "BF16"):
+            raise RunError(
+                f"its {layer} has a scale, but a weight that is not quantised, as when a model is saved again after "
+                "transformers has run it: give the checkpoint that it was loaded from"
+            )
 
 
 def _sorted_out(stored: Stored, form: Format) -> tuple[Stored, dict[str, Stored]]:

@@ -30,7 +30,7 @@ def package_for_tree(scheme: Scheme) -> str | None:
 
 def beyond_tree(scheme: Scheme) -> str | None:
     """Say why the tree engine cannot dequantise a scheme, and what to do, if it cannot."""
-    if unread := _unread(scheme):
+    if unread := unread_part(scheme):
         return (
             f"it is quantised by {scheme.name}, and the tree engine does not read {unread}: "
             "run it on vLLM with a GPU, or serve it and pass --url"
@@ -40,7 +40,8 @@ def beyond_tree(scheme: Scheme) -> str | None:
     return None
 
 
-def _unread(scheme: Scheme) -> str | None:
+def unread_part(scheme: Scheme) -> str | None:
+    """Name what we do not know of how a scheme stores its tensors, if anything."""
     from evaluator.engines.quantised.formats import format_of, gptq_layout
 
     settings = scheme.settings

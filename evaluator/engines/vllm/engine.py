@@ -18,6 +18,10 @@ from evaluator.engines.cache_check import COARSE, EXACT, SPAN, cache_fault
 from evaluator.engines.checkpoint import ADAPTER_CONFIG, Weights
 from evaluator.engines.generation import Generated, Generation
 from evaluator.engines.pools.placement import gpu_memory
+from evaluator.engines.quantised.dequantise import require_intact
+from evaluator.engines.quantised.files import first_quantised, stored_tensors
+from evaluator.engines.quantised.scheme import scheme_of
+from evaluator.engines.quantised.support import unread_part
 from evaluator.engines.spec import EngineSpec
 from evaluator.engines.tasks import Engine
 from evaluator.engines.vllm.generation import generate
@@ -44,7 +48,9 @@ class VllmEngine(Engine):
         self.adapters, settings, effective = _adapters([*spec.adapters, *filter(None, [self.own_adapter])])
         self.vocabulary = spec.checkpoint.load_config().get_text_config().vocab_size
         with self._explaining():
-            self.llm = LLM(spec.checkpoint.base.path, **arguments(spec) | settings | spec.vllm_options)
+            self.llm = LLM(
+                spec.checkpoint.base.path, **arguments(spec) | settings | _for_quantised(spec) | spec.vllm_options
+            )
         self.workers = multiprocessing.active_children()
         self._require_applied(effective)
         self._require_sound_cache(spec)
@@ -174,6 +180,20 @@ def arguments(spec: EngineSpec) -> dict[str, Any]:
         return found | {"block_size": BLOCK_SIZES["cpu"], "max_num_batched_tokens": 2048}
     share = memory_share(gpu_memory()[: spec.tp], config.vocab_size)
     return found | {"gpu_memory_utilization": share, "max_num_batched_tokens": 8192}
+
+
+def _for_quantised(spec: EngineSpec) -> dict[str, Any]:
+    """Check a quantised checkpoint's tensors, which may not have been here before, and fit vLLM to them."""
+    if spec.random_weights or not (scheme := scheme_of(spec.checkpoint)):
+        return {}
+    stored = stored_tensors(spec.checkpoint.base, download=True)
+    if not unread_part(scheme):
+        require_intact(stored, scheme)
+    # Left to itself, vLLM looks for missing weights only in a model that is not quantised.
+    found: dict[str, Any] = {"model_loader_extra_config": {"enable_weights_track": True}}
+    if first_quantised({name: each for name, each in stored.items() if "lm_head." in name}):
+        found["hf_overrides"] = {}  # it cannot widen a quantised head
+    return found
 
 
 def _switches(config: Any) -> bool:
