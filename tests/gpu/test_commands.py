@@ -7,8 +7,7 @@ import torch
 import transformers
 
 from evaluator import EngineOptions
-from evaluator.commands import bench_cell
-from evaluator.engines import hardware, site
+from evaluator.engines import bench_cell, hardware, site
 from tests import models, pretend_device
 from tests.trials import planted
 from tests.trials.test_text import TEXT
