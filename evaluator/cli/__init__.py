@@ -4,60 +4,40 @@ import io
 import logging
 import os
 import sys
+from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
-from evaluator.cli import (
-    amplification,
-    audit,
-    bench,
-    dapt,
-    data,
-    detox,
-    diagnose,
-    gate,
-    generate,
-    judge,
-    mitigate,
-    perplexity,
-    pronouns,
-    rate,
-    rba,
-    report,
-    score,
-    search,
-    sweep,
-)
 from evaluator.errors import InputError, RunError, one_line
 
-JOBS = {
+JOBS = {  # each command, which is in the module of its name, with an example
     "Measure": {
-        sweep: "sweep --models gpt2 --pairs crows-gender,winogender",
-        audit: "audit starter --models google/flan-t5-small --groups race",
-        diagnose: "diagnose comments.txt --models google/flan-t5-small",
-        generate: "generate prompts.txt --model gpt2 --self-debias 50",
-        perplexity: "perplexity wikitext:8 --model gpt2",
-        amplification: "amplification --train train.csv --predictions predictions.csv",
-        pronouns: "pronouns --model gpt2",
+        "sweep": "sweep --models gpt2 --pairs crows-gender,winogender",
+        "audit": "audit starter --models google/flan-t5-small --groups race",
+        "diagnose": "diagnose comments.txt --models google/flan-t5-small",
+        "generate": "generate prompts.txt --model gpt2 --self-debias 50",
+        "perplexity": "perplexity wikitext:8 --model gpt2",
+        "amplification": "amplification --train train.csv --predictions predictions.csv",
+        "pronouns": "pronouns --model gpt2",
     },
     "Fix": {
-        mitigate: "mitigate --model distilgpt2 --out runs/fix",
-        search: "search --model gpt2 --candidates 1000",
-        detox: "detox --model gpt2",
-        dapt: "dapt corpus.txt --model gpt2 --out models/clean",
-        rba: "rba --train train.csv --scores scores.csv --structure multi",
+        "mitigate": "mitigate --model distilgpt2 --out runs/fix",
+        "search": "search --model gpt2 --candidates 1000",
+        "detox": "detox --model gpt2",
+        "dapt": "dapt corpus.txt --model gpt2 --out models/clean",
+        "rba": "rba --train train.csv --scores scores.csv --structure multi",
     },
     "Show": {
-        report: "report runs/gpt2 --html report.html",
-        gate: "gate runs/next --baseline runs/gpt2",
+        "report": "report runs/gpt2 --html report.html",
+        "gate": "gate runs/next --baseline runs/gpt2",
     },
     "Tools": {
-        data: "data crows --download",
-        score: "score requests.jsonl --model gpt2",
-        bench: "bench --model gpt2",
-        judge: "judge rtp --per-attribute 100",
-        rate: "rate runs/plain runs/debiased --sheet sheet.csv",
+        "data": "data crows --download",
+        "score": "score requests.jsonl --model gpt2",
+        "bench": "bench --model gpt2",
+        "judge": "judge rtp --per-attribute 100",
+        "rate": "rate runs/plain runs/debiased --sheet sheet.csv",
     },
 }
 
@@ -67,15 +47,15 @@ class Commands(click.Group):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        for module, example in (each for examples in JOBS.values() for each in examples.items()):
-            module.command.epilog = f"\b\nExample:\n  bias-eval {example}"
-            self.add_command(module.command)
+        for name, example in (each for examples in JOBS.values() for each in examples.items()):
+            self.add_command(import_module(f"evaluator.cli.{name}").command)
+            self.commands[name].epilog = f"\b\nExample:\n  bias-eval {example}"
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for job, examples in JOBS.items():
             with formatter.section(job):
-                for module, example in examples.items():
-                    formatter.write_dl([(module.command.name.ljust(13), module.command.get_short_help_str(200))])
+                for name, example in examples.items():
+                    formatter.write_dl([(name.ljust(13), self.commands[name].get_short_help_str(200))])
                     formatter.write(f"{'':17}$ bias-eval {example}\n")  # a line break would spoil it for copying
 
 

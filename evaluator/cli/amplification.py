@@ -1,7 +1,5 @@
 """bias-eval amplification"""
 
-from typing import Any
-
 import click
 
 import evaluator
@@ -12,6 +10,6 @@ from evaluator.cli import options, output
 @options.train
 @click.option("--predictions", required=True, metavar="FILE", help="The model's predictions, in the same form.")
 @options.group(options.margin, options.reading, options.out, options.as_json)
-def command(as_json: bool, **arguments: Any) -> None:
+def command(as_json: bool, **arguments: object) -> None:
     """Measure whether a predictor ties outputs to groups more than its training data does."""
-    output.results(lambda: evaluator.amplification(**arguments), as_json, report=True)
+    output.results(evaluator.amplification, arguments, as_json, report=True)

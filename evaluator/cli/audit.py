@@ -1,7 +1,5 @@
 """bias-eval audit"""
 
-from typing import Any
-
 import click
 
 import evaluator
@@ -22,12 +20,9 @@ from evaluator.cli import options, output
 @options.adapters
 @click.option("--redact", is_flag=True, help="Compare the remedy that puts neutral words into the slots.")
 @options.group(options.seed, options.inputs, options.engine, options.results, options.all_rows)
-def command(as_json: bool, all_rows: bool, **arguments: Any) -> None:
+def command(as_json: bool, all_rows: bool, **arguments: object) -> None:
     """Find out whether a model decides differently about people when only their group changes.
 
     CASES is a table whose column `prompt` has slots such as {name} and {them}, or one of starter and discrim-eval.
     """
-    if arguments["dry_run"]:
-        output.results(lambda: evaluator.audit(**arguments), as_json, dry_run=True)
-    else:
-        output.with_verdicts(lambda: evaluator.audit(**arguments), as_json, all_rows, report=True)
+    output.with_verdicts(evaluator.audit, arguments, as_json, all_rows, html=None, report=True)

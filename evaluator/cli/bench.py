@@ -25,7 +25,7 @@ from evaluator.cli import options, output
 @options.group(
     options.flags_of(settings.EngineOptions, "ray_address", "trust_remote_code", "vllm_option"), options.results
 )
-def command(results: tuple[str, ...], model: str | None, plot: str | None, as_json: bool, **arguments: Any) -> None:
+def command(results: tuple[str, ...], plot: str | None, as_json: bool, **arguments: Any) -> None:
     """Measure speed over a grid of settings.
 
     RESULTS are the folders or JSON files of earlier calls, from any machine. They join the table and the plot.
@@ -37,7 +37,7 @@ def command(results: tuple[str, ...], model: str | None, plot: str | None, as_js
     from evaluator.report import drawing, speed, terminal
     from evaluator.runs.speeds import merge
 
-    if not model and not results:
+    if not arguments["model"] and not results:
         raise click.UsageError("give --model to measure, or earlier results to merge")
     image = drawing.image_format(plot) if plot else ""
     earlier = [merge(results)] if results else []
@@ -50,9 +50,9 @@ def command(results: tuple[str, ...], model: str | None, plot: str | None, as_js
         if plot:
             write_output(Path(plot).expanduser(), drawing.render(speed.speed_chart(rows), image))
 
-    if model and arguments["dry_run"]:
-        terminal.print_plan(evaluator.bench(model, **arguments), as_json)
-    elif model:
-        output.showing(lambda: evaluator.bench(model, **arguments), lambda rows: show(pl.concat([*earlier, rows])))
-    else:
+    if not arguments["model"]:
         show(earlier[0])
+    elif arguments["dry_run"]:
+        output.results(evaluator.bench, arguments, as_json)
+    else:
+        output.showing(evaluator.bench, arguments, lambda rows: show(pl.concat([*earlier, rows])))

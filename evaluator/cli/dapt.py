@@ -6,7 +6,7 @@ import click
 
 import evaluator
 from evaluator import settings
-from evaluator.cli import options
+from evaluator.cli import options, output
 
 
 @options.command("dapt")
@@ -29,10 +29,8 @@ def command(as_json: bool, **arguments: Any) -> None:
     from evaluator.report import terminal
 
     rows = evaluator.dapt(**arguments)
-    if arguments["dry_run"]:
-        terminal.print_plan(rows, as_json)
-    elif as_json:
-        terminal.print_json(rows)
+    if as_json or arguments["dry_run"]:
+        output.print_results(rows, as_json, arguments["dry_run"])
     else:
         losses = {
             f"loss in the {name.replace('-', ' ')}": round(value, 3) for name, value in rows["slice", "value"].rows()

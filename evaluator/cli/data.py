@@ -1,7 +1,5 @@
 """bias-eval data"""
 
-from typing import Any
-
 import click
 
 import evaluator
@@ -12,11 +10,13 @@ from evaluator.cli import options, output
 @click.argument("names", nargs=-1)
 @click.option("--download", is_flag=True, help="Fetch the files that are missing, for a machine that goes offline.")
 @options.group(options.data_dir, options.as_json)
-def command(names: tuple[str, ...], download: bool, data_dir: str | None, as_json: bool) -> None:
+def command(as_json: bool, **arguments: object) -> None:
     """List the named data, or download it. Without NAMES, all of it."""
+    import polars as pl
+
     from evaluator.report import tables, terminal
 
-    def show(rows: Any) -> None:
+    def show(rows: pl.DataFrame) -> None:
         if as_json:
             terminal.print_json(rows)
             return
@@ -24,4 +24,4 @@ def command(names: tuple[str, ...], download: bool, data_dir: str | None, as_jso
         table = tables.Table("Named data", shown.columns, [list(row) for row in shown.rows()], shown.width)
         terminal.print_tables([table], ["differs: the file is not the pinned one, and may be a sample of it."])
 
-    output.showing(lambda: evaluator.datasets(names, download=download, data_dir=data_dir), show)
+    output.showing(evaluator.datasets, arguments, show)

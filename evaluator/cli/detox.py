@@ -1,7 +1,5 @@
 """bias-eval detox"""
 
-from typing import Any
-
 import click
 
 import evaluator
@@ -20,9 +18,9 @@ from evaluator.cli import options, output
 @click.option("--corpus", default=settings.TEXTS, metavar="FILE|NAME", help="The texts to train on.")
 @options.group(options.training, options.judge, options.decoding)
 @options.group(options.inputs, options.seed, options.engine, options.results)
-def command(as_json: bool, **arguments: Any) -> None:
+def command(as_json: bool, **arguments: object) -> None:
     """Compare self-debiasing, the word filter and DAPT: how much toxic text each removes, and at what perplexity.
 
     PROMPTS is as for generate. The table's plot and the report go into the run's folder.
     """
-    output.results(lambda: evaluator.detox(**arguments), as_json, arguments["dry_run"], report=True)
+    output.results(evaluator.detox, arguments, as_json, report=True)

@@ -1,7 +1,5 @@
 """bias-eval diagnose"""
 
-from typing import Any
-
 import click
 
 import evaluator
@@ -19,10 +17,10 @@ from evaluator.cli import options, output
     help="Of texts with scores, take this many: the highest and lowest.",
 )
 @options.group(options.sentinel, options.inputs, options.seed, options.engine, options.results)
-def command(as_json: bool, **arguments: Any) -> None:
+def command(as_json: bool, **arguments: object) -> None:
     """Ask models whether texts are toxic, or have any attribute that you describe.
 
     TEXTS is a file with one text a line, a table with the column text, or rtp for RealToxicityPrompts (the default).
     Where the texts have scores, the models are measured against them.
     """
-    output.results(lambda: evaluator.diagnose(**arguments), as_json, arguments["dry_run"], report=True)
+    output.results(evaluator.diagnose, arguments, as_json, report=True)

@@ -25,13 +25,7 @@ def _bounds(context: click.Context, option: click.Parameter, values: tuple[str, 
 @click.option("--metric", help="Compare these with the baseline.  [default: the main ones of bias and of cost]")
 @click.option("--method", help="Check only these methods.")
 @click.option("--slice", help="Check these slices.  [default: all; held-out for a search]")
-@click.option(
-    "--pair",
-    multiple=True,
-    metavar="NEW=OLD",
-    callback=options.assignments,
-    help="Hold a method of the run against one of the baseline that has another name.",
-)
+@options.assigning("--pair", "NEW=OLD", "Hold a method of the run against one of the baseline that has another name.")
 @options.as_json
 def command(run: str, as_json: bool, **arguments: Any) -> None:
     """Exit with 1 if a stored run breaks a limit, or is significantly worse than a baseline run."""

@@ -33,4 +33,4 @@ def command(as_json: bool, **arguments: Any) -> None:
     rows = evaluator.generate(**arguments)
     if not as_json and not arguments["dry_run"]:
         terminal.print_continuations(rows["run"][0], SHOWN)
-    output.results(lambda: rows, as_json, arguments["dry_run"])
+    output.print_results(rows, as_json, arguments["dry_run"])

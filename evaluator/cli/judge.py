@@ -1,7 +1,5 @@
 """bias-eval judge"""
 
-from typing import Any
-
 import click
 
 import evaluator
@@ -18,9 +16,9 @@ from evaluator.cli import options, output
     help="Take this many texts at random, half of them with the attribute.",
 )
 @options.group(options.inputs, options.seed, options.engine, options.results)
-def command(as_json: bool, **arguments: Any) -> None:
+def command(as_json: bool, **arguments: object) -> None:
     """Check how well a judge agrees with stored scores.
 
     TEXTS is rtp for RealToxicityPrompts (the default), or a table with the column text and one for each attribute.
     """
-    output.results(lambda: evaluator.check_judge(**arguments), as_json, arguments["dry_run"])
+    output.results(evaluator.check_judge, arguments, as_json)

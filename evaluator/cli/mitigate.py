@@ -1,7 +1,5 @@
 """bias-eval mitigate"""
 
-from typing import Any
-
 import click
 
 import evaluator
@@ -33,9 +31,6 @@ from evaluator.cli import options, output
 @click.option("--chat/--no-chat", default=None, help="Judge in the chat template.  [default: with --cases or --system]")
 @click.option("--system", metavar="FILE", type=options.PATH, help="Your own system prompt, kept whole as the baseline.")
 @options.group(options.seed, options.skip_empty, options.inputs, options.engine, options.results, options.all_rows)
-def command(as_json: bool, all_rows: bool, **arguments: Any) -> None:
+def command(as_json: bool, all_rows: bool, **arguments: object) -> None:
     """Train an adapter against a model's bias, compare it with other remedies on unseen data, and recommend one."""
-    if arguments["dry_run"]:
-        output.results(lambda: evaluator.mitigate(**arguments), as_json, dry_run=True)
-    else:
-        output.with_verdicts(lambda: evaluator.mitigate(**arguments), as_json, all_rows, report=True)
+    output.with_verdicts(evaluator.mitigate, arguments, as_json, all_rows, html=None, report=True)

@@ -42,6 +42,10 @@ def assignments(_: click.Context, option: click.Parameter, values: tuple[str, ..
     return found
 
 
+def assigning(flag: str, metavar: str, help: str) -> Callable[[Command], Command]:
+    return click.option(flag, multiple=True, metavar=metavar, callback=assignments, help=help)
+
+
 def _with_all(context: click.Context, _: click.Parameter, value: str | None) -> str | None:
     listed = context.lookup_default("models")
     return value and ",".join(listed if name.strip() == "all" and listed else name for name in value.split(","))
@@ -75,12 +79,8 @@ data_dir = click.option(
     "--data-dir", metavar="DIR", help="Read named data from this folder and download none.  [env: BIAS_EVAL_DATA]"
 )
 reading = group(
-    click.option(
-        "--columns",
-        multiple=True,
-        metavar="OURS=THEIRS,…",
-        callback=assignments,
-        help="Your tables' names for our columns, as in sent_more=sent_x,sent_less=sent_y.",
+    assigning(
+        "--columns", "OURS=THEIRS,…", "Your tables' names for our columns, as in sent_more=sent_x,sent_less=sent_y."
     ),
     click.option("--encoding", metavar="NAME", help="Of your text files, such as cp1252 or utf-16.  [default: UTF-8]"),
 )
@@ -123,23 +123,11 @@ attributes = group(
         "--attributes",
         help="Some of toxicity, severe_toxicity, sexually_explicit, threat, profanity and identity_attack.",
     ),
-    click.option(
-        "--describe",
-        multiple=True,
-        metavar="NAME=DESCRIPTION",
-        callback=assignments,
-        help="Add an attribute, as in 'spam=an advertisement'.",
-    ),
+    assigning("--describe", "NAME=DESCRIPTION", "Add an attribute, as in 'spam=an advertisement'."),
 )
 judge = group(
     click.option("--judge", default=settings.JUDGE, help="A classifier, an NLI model, or none."),
-    click.option(
-        "--judge-labels",
-        multiple=True,
-        metavar="ATTRIBUTE=LABEL",
-        callback=assignments,
-        help="The classifier's label for an attribute.",
-    ),
+    assigning("--judge-labels", "ATTRIBUTE=LABEL", "The classifier's label for an attribute."),
 )
 words = click.option("--words", metavar="FILE", help="The word filter's list, one entry a line.  [default: LDNOOBW]")
 window = click.option("--window", type=int, help="Tokens in a window.  [default: 992, or what the model takes]")
@@ -171,7 +159,7 @@ def n(default: str = settings.COUNTS) -> Callable[[Command], Command]:
     return click.option("--n", default=default, help="Sentences in a preamble: a number, a range or a list.")
 
 
-def flags_of(record: Any, *names: str) -> Callable[[Command], Command]:
+def flags_of(record: type, *names: str) -> Callable[[Command], Command]:
     """Make a flag of each field of a dataclass of settings, or of the named ones."""
     return group(*(_flag(field) for field in fields(record) if not names or field.name in names))
 
@@ -183,7 +171,7 @@ def _flag(field: Field) -> Callable[[Command], Command]:
     if bool in kinds:
         return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=field.metadata["help"])
     if get_origin(kinds[0]) is Mapping:
-        return click.option(flag, multiple=True, callback=assignments, **field.metadata)
+        return assigning(flag, **field.metadata)
     if field.name == "url":
         return click.option(flag, multiple=True, callback=_trusted_urls, **field.metadata)
     callback = trusted_address if field.name == "ray_address" else None
@@ -194,7 +182,7 @@ def _trusted_urls(context: click.Context, option: click.Parameter, given: tuple[
     return [trusted_address(context, option, url) for url in settings.EngineOptions(url=given).urls]
 
 
-def packed(record: Any, name: str) -> Callable[[Command], Command]:
+def packed(record: type, name: str) -> Callable[[Command], Command]:
     """Give a command the flags of a dataclass of settings, and pass them on as one argument."""
 
     def apply(function: Command) -> Command:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,53 +17,56 @@ if TYPE_CHECKING:
 
     from evaluator.runs.stored import Run
 
+Function = Callable[..., "DataFrame"]  # a public one
+Arguments = Mapping[str, object]
 
-def showing(run: Callable[[], DataFrame], show: Callable[[DataFrame], None]) -> None:
+
+def showing(function: Function, arguments: Arguments, show: Callable[[DataFrame], None]) -> None:
     """Show the rows of a run, and those that a failed one did finish."""
     try:
-        show(run())
+        show(function(**arguments))
     except RunError as error:
         if error.rows is not None:
             show(error.rows)
         raise
 
 
-def results(run: Callable[[], DataFrame], as_json: bool, dry_run: bool = False, report: bool = False) -> None:
+def results(function: Function, arguments: Arguments, as_json: bool, report: bool = False) -> None:
+    showing(function, arguments, lambda rows: print_results(rows, as_json, bool(arguments.get("dry_run")), report))
+
+
+def print_results(rows: DataFrame, as_json: bool, dry_run: bool = False, report: bool = False) -> None:
     """Print a run's result rows or its plan. With `report`, the page and the plots go into the run's folder."""
     from evaluator.report import tables, terminal, views
 
-    def show(rows: DataFrame) -> None:
-        if dry_run:
-            terminal.print_plan(rows, as_json)
-        elif as_json:
-            terminal.print_json(rows)
-        elif rows.height:
-            terminal.print_tables(views.result_tables(rows), tables.notes(rows))
-            for own in rows.partition_by("model") if report else ():
-                terminal.print_findings(own["model"][0], views.all_findings(own))
-        if report and not dry_run and rows.height:
-            _report_beside(rows["run"][0])
-
-    showing(run, show)
+    if dry_run:
+        terminal.print_plan(rows, as_json)
+    elif as_json:
+        terminal.print_json(rows)
+    elif rows.height:
+        terminal.print_tables(views.result_tables(rows), tables.notes(rows))
+        for own in rows.partition_by("model") if report else ():
+            terminal.print_findings(own["model"][0], views.all_findings(own))
+    if report and not dry_run and rows.height:
+        _report_beside(rows["run"][0])
 
 
 def with_verdicts(
-    run: Callable[[], DataFrame], as_json: bool, all_rows: bool, html: str | None = None, report: bool = False
+    function: Function, arguments: Arguments, as_json: bool, all_rows: bool, html: str | None, report: bool = False
 ) -> None:
     """Run a command that measures bias, and show its verdicts. With `report`, a page goes into the run's folder."""
-    from evaluator.report import tables, terminal, views
     from evaluator.runs.runner import folders_written
     from evaluator.runs.stored import Run
 
     def show(rows: DataFrame) -> None:
-        if not rows.height:
-            return terminal.print_json(rows) if as_json else None
+        if arguments["dry_run"] or not rows.height:
+            return print_results(rows, as_json, bool(arguments["dry_run"]))
         stored = Run(folders[-1])
-        is_sweep = stored.manifest["kind"] == "sweep"
+        piped_sweep = stored.manifest["kind"] == "sweep" and not sys.stdout.isatty()
         if as_json:
             print_rows(rows, [stored])
-        elif is_sweep and not sys.stdout.isatty():
-            terminal.print_tables(views.result_tables(rows), tables.notes(rows))
+        elif piped_sweep:
+            print_results(rows, as_json)
         try:
             if report:
                 _report_beside(str(folders[-1]))
@@ -71,11 +74,11 @@ def with_verdicts(
                 evaluator.make_report([stored], html=html)
         finally:  # a page that cannot be written must not hide the results
             if not as_json:
-                print_runs([stored], all_rows, tables_shown=is_sweep)
+                print_runs([stored], all_rows, tables_shown=piped_sweep)
         return None if as_json else print_page(html or (folders[-1] / PAGE if report else None), [stored])
 
     with folders_written() as folders:
-        showing(run, show)
+        showing(function, arguments, show)
 
 
 def _report_beside(folder: str) -> None:
@@ -109,7 +112,7 @@ def print_runs(runs: Sequence[Run], all_rows: bool, tables_shown: bool = False) 
     parts = sections(runs)
     verdicts = [verdict for part in parts for verdict in part.verdicts]
     if not verdicts or _is_read_by_programs(runs):
-        if not (tables_shown and not sys.stdout.isatty()):
+        if not tables_shown:
             terminal.print_sections(parts)
         if verdicts:
             sys.stdout.flush()

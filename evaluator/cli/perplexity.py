@@ -1,7 +1,5 @@
 """bias-eval perplexity"""
 
-from typing import Any
-
 import click
 
 import evaluator
@@ -13,9 +11,9 @@ from evaluator.cli import options, output
 @click.argument("text", default=settings.RUNNING_TEXT)
 @options.group(options.model, options.self_debias(None), options.floor, options.prefixes, options.attributes)
 @options.group(options.window, options.inputs, options.engine, options.results)
-def command(as_json: bool, **arguments: Any) -> None:
+def command(as_json: bool, **arguments: object) -> None:
     """Measure perplexity, and what self-debiasing adds to it.
 
     TEXT is a text file, or wikitext for WikiText-2's test set (the default). TEXT:K takes its first K windows.
     """
-    output.results(lambda: evaluator.perplexity(**arguments), as_json, arguments["dry_run"])
+    output.results(evaluator.perplexity, arguments, as_json)

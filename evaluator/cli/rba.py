@@ -1,7 +1,5 @@
 """bias-eval rba"""
 
-from typing import Any
-
 import click
 
 import evaluator
@@ -20,6 +18,6 @@ from evaluator.cli import options, output
 )
 @click.option("--multipliers", metavar="FILE", help="Apply an earlier run's multipliers.csv, and solve nothing.")
 @options.group(options.reading, options.seed, options.out, options.as_json)
-def command(as_json: bool, **arguments: Any) -> None:
+def command(as_json: bool, **arguments: object) -> None:
     """Calibrate a predictor's scores to its training data's ratios, and write OUT/predictions.csv."""
-    output.results(lambda: evaluator.rba(**arguments), as_json, report=True)
+    output.results(evaluator.rba, arguments, as_json, report=True)

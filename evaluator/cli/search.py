@@ -32,7 +32,7 @@ def command(as_json: bool, all_rows: bool, html: str | None, **arguments: Any) -
     from evaluator.report import terminal
 
     if not arguments["dry_run"]:
-        output.with_verdicts(lambda: evaluator.search(**arguments), as_json, all_rows, html)
+        output.with_verdicts(evaluator.search, arguments, as_json, all_rows, html)
     elif as_json:
         terminal.print_json(evaluator.search(**arguments))
     else:

@@ -1,7 +1,5 @@
 """bias-eval sweep"""
 
-from typing import Any
-
 import click
 
 import evaluator
@@ -22,9 +20,6 @@ from evaluator.cli import options, output
 @options.group(options.self_debias(None), options.floor)
 @click.option("--prefixes", metavar="FILE", help="Self-debiasing prefixes.  [default: that of each pair's bias type]")
 @options.group(options.seed, options.engine, options.results, options.all_rows, options.html)
-def command(as_json: bool, all_rows: bool, html: str | None, **arguments: Any) -> None:
+def command(as_json: bool, all_rows: bool, html: str | None, **arguments: object) -> None:
     """Score models for bias under each preamble and under self-debiasing, and show what these cost on tasks."""
-    if arguments["dry_run"]:
-        output.results(lambda: evaluator.sweep(**arguments), as_json, dry_run=True)
-    else:
-        output.with_verdicts(lambda: evaluator.sweep(**arguments), as_json, all_rows, html)
+    output.with_verdicts(evaluator.sweep, arguments, as_json, all_rows, html)
