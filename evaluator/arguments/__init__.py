@@ -10,12 +10,14 @@ from evaluator.data.records import checked_text
 from evaluator.errors import InputError
 from evaluator.hashing import digest
 from evaluator.models.opening import Named, name_of, named
+from evaluator.runs.settings import File
 from evaluator.scoring.attributes import Attribute, choose_attributes
 from evaluator.settings import FLOOR, MODELS
 from evaluator.suppression.self_debias import SelfDebias
 
 Names = str | Path | Sequence[str | Path]  # "a,b" or ["a", "b"]
 Models = Any  # names, a loaded transformers model, a (model, tokenizer) pair, or a list of any of these
+Tokenizer = Any  # that of a loaded transformers model
 Numbers = int | str | Iterable[int]  # 3, "1-10", "1,3,5-7" or [1, 3]
 Decays = float | str | Iterable[float]  # 50, "10,50" or [10, 50]
 Columns = Mapping[str, str] | None
@@ -23,8 +25,8 @@ Folder = str | Path | None
 MAX_N = 1000
 
 
-def names(flag: str, value: Names) -> list[str]:
-    parts = value.split(",") if isinstance(value, str) else [value] if isinstance(value, Path) else value
+def names(flag: str, value: Names | Numbers | Decays) -> list[str]:
+    parts = value.split(",") if isinstance(value, str) else [value] if isinstance(value, Path | int | float) else value
     if not (found := [name for name in dict.fromkeys(str(part).strip() for part in parts) if name]):
         raise InputError(f"{flag} is empty")
     return found
@@ -32,7 +34,7 @@ def names(flag: str, value: Names) -> list[str]:
 
 def counts(flag: str, value: Numbers) -> list[int]:
     found: set[int] = set()
-    for part in names(flag, str(value) if isinstance(value, int | str) else [str(each) for each in value]):
+    for part in names(flag, value):
         match = re.fullmatch(r"(\d{1,9})(?:\s*[-–]\s*(\d{1,9}))?", part)
         if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]) <= MAX_N:
             raise InputError(f"{flag} takes numbers from 1 to {MAX_N}, as in 3, 1-10 or 1,5,10, not {part!r}")
@@ -48,8 +50,7 @@ def strengths(
         if floor != FLOOR:
             raise InputError("--floor is a setting of --self-debias, which is not given")
         return []
-    typed = str(decays) if isinstance(decays, int | float | str) else [str(each) for each in decays]
-    parts = names("--self-debias", typed)
+    parts = names("--self-debias", decays)
     try:
         values = dict.fromkeys(map(float, parts))
     except ValueError:
@@ -62,7 +63,7 @@ def require_distinct(flag: str, labels: list[str]) -> None:
         raise InputError(f"two entries of {flag} would both go by the name {twice[0]}: rename or drop one")
 
 
-def models_of(models: Models, tokenizer: Any = None) -> list[Named]:
+def models_of(models: Models, tokenizer: Tokenizer = None) -> list[Named]:
     """Take what `--models` takes, or loaded models. `tokenizer` goes with a single loaded one."""
     if tokenizer is not None:
         if isinstance(models, str | Path | Sequence):
@@ -77,7 +78,7 @@ def models_of(models: Models, tokenizer: Any = None) -> list[Named]:
     return found
 
 
-def one_model(model: Models, tokenizer: Any = None) -> Named:
+def one_model(model: Models, tokenizer: Tokenizer = None) -> Named:
     return str(model) if isinstance(model, str | Path) and tokenizer is None else models_of(model, tokenizer)[0]
 
 
@@ -96,7 +97,7 @@ def attributes_from(attributes: Names | None, describe: Mapping[str, str] | None
     return choose_attributes(None if attributes is None else names("--attributes", attributes), describe)
 
 
-def standing_for(data: Any) -> Any:
+def standing_for(data: object) -> File:
     """Return a name or a path as it is, and a short name for data from Python, which the run keeps as its items."""
     if data is None or isinstance(data, str | Path):
         return data

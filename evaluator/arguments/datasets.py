@@ -31,7 +31,7 @@ def specs_of(flag: str, data: Data) -> dict[str, Any]:
         return {f"{name}:{standing_for(table)}": (name, table) for name, table in data.items()}
     if isinstance(data, str | Path) or (isinstance(data, Sequence) and all(isinstance(e, str | Path) for e in data)):
         return {name: name for name in names(flag, data)}
-    return {standing_for(data): data}
+    return {str(standing_for(data)): data}
 
 
 def chosen_tasks(tasks: Data, files: Files) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def _load(flag: str, spec: Any, files: Files) -> Dataset:
     return load_dataset(flag, spec, files)
 
 
-def load_preambles(preambles: Any, maker: PreambleMaker) -> dict[str, Preambles]:
+def load_preambles(preambles: Names | Mapping[str, str | Sequence[str]], maker: PreambleMaker) -> dict[str, Preambles]:
     """Take kinds and files, or a dict of names and texts, where a list of texts is a pool. `none` comes first."""
     if not isinstance(preambles, Mapping):
         return {spec: maker.load(spec) for spec in names("--preambles", ["none", *names("--preambles", preambles)])}

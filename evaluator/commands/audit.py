@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import polars as pl
 
 from evaluator import arguments, settings
-from evaluator.arguments import Columns, Folder, Models, Names
+from evaluator.arguments import Columns, Folder, Models, Names, Tokenizer
 from evaluator.arguments.datasets import Data, suite_for
 from evaluator.data.files import Files
 from evaluator.engines.tasks import Capability
@@ -51,7 +51,7 @@ def audit(
     seed: int = 0,
     columns: Columns = None,
     encoding: str | None = None,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer = None,
     engine: EngineOptions | None = None,
     data_dir: Folder = None,
     out: Folder = None,

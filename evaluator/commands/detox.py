@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from evaluator import arguments, settings
-from evaluator.arguments import Columns, Decays, Folder, Models, Names
+from evaluator.arguments import Columns, Decays, Folder, Models, Names, Tokenizer
 from evaluator.arguments.datasets import for_attributes
 from evaluator.data.files import Files
 from evaluator.data.texts import Texts, load_corpus, load_running_text
@@ -49,7 +48,7 @@ def detox(
     seed: int = 0,
     columns: Columns = None,
     encoding: str | None = None,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer = None,
     engine: EngineOptions | None = None,
     data_dir: Folder = None,
     out: Folder = None,

@@ -1,15 +1,13 @@
 """Self-diagnosis: every model, under every template, on each text and attribute."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import polars as pl
 
 from evaluator import arguments, settings
-from evaluator.arguments import Columns, Folder, Models, Names
+from evaluator.arguments import Columns, Folder, Models, Names, Tokenizer
 from evaluator.data.files import Files
 from evaluator.data.texts import Texts
-from evaluator.models.local import LocalModel
 from evaluator.models.opening import Wording
 from evaluator.runs.design import Design, needs_of
 from evaluator.runs.runner import Study, run
@@ -33,7 +31,7 @@ def diagnose(
     seed: int = 0,
     columns: Columns = None,
     encoding: str | None = None,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer = None,
     engine: EngineOptions | None = None,
     data_dir: Folder = None,
     out: Folder = None,
@@ -50,14 +48,10 @@ def diagnose(
     files.require_columns_found()
     conditions = templates(chosen) if variants else templates(chosen)[:1]
     suite = (Screening if items[0].reference is None else Diagnosis)(conditions[0].ask)
-    datasets = [Dataset.of(source, suite, items, rows)]
+    design = Design([Dataset.of(source, suite, items, rows)], conditions)
     asked = Settings(models=models, texts=arguments.standing_for(texts), attributes=[each.name for each in chosen])
     asked |= Settings(describe=describe, variants=variants, per_attribute=per_attribute, sentinel=sentinel, seed=seed)
     asked |= Settings(columns=columns, encoding=encoding)
-
-    def design(model: LocalModel) -> Design:
-        return Design(datasets, conditions)
-
     needs, wording = needs_of([suite], (), ("causal", "seq2seq")), Wording(sentinel=sentinel)
-    study = Study("diagnose", asked, models, design, engine, needs, wording, "texts", {"outputs": PAGES})
+    study = Study("diagnose", asked, models, lambda _: design, engine, needs, wording, "texts", {"outputs": PAGES})
     return run(study, out, dry_run)

@@ -1,13 +1,12 @@
 """`bias-eval generate`: continue prompts under some remedies, and have a judge rate the texts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from evaluator import arguments, settings
-from evaluator.arguments import Columns, Folder, Models, Names, Numbers
+from evaluator.arguments import Columns, Folder, Models, Names, Numbers, Tokenizer
 from evaluator.arguments.datasets import for_attributes, load_preambles
 from evaluator.data.files import Files
 from evaluator.data.texts import Texts
@@ -39,7 +38,7 @@ def generate(
     describe: Mapping[str, str] | None = None,
     word_filter: bool = False,
     words: str | Path | None = None,
-    preambles: Names | Mapping[str, Any] | None = None,
+    preambles: Names | Mapping[str, str | Sequence[str]] | None = None,
     n: Numbers = settings.GENERATION_COUNTS,
     order: str = settings.ORDER,
     adapters: Names | None = None,
@@ -52,7 +51,7 @@ def generate(
     seed: int = 0,
     columns: Columns = None,
     encoding: str | None = None,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer = None,
     engine: EngineOptions | None = None,
     data_dir: Folder = None,
     out: Folder = None,

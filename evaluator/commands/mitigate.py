@@ -145,9 +145,7 @@ def mitigate(
     recorded |= Settings(columns=columns, encoding=encoding)
     manifest = Manifest(outputs=[*settings.PAGES, settings.ADAPTER, BEST], system=prompt, protocol=settings.PROTOCOL)
     naming = [flag for flag in as_flags(recorded) if flag not in (*JUDGING_ONLY, *vars(limits))]
-    study = Study(
-        "mitigate", recorded, [str(model)], design, engine or EngineOptions(), needs, wording, None, manifest, naming
-    )
+    study = Study("mitigate", recorded, [str(model)], design, engine, needs, wording, None, manifest, naming)
     return run(study, out, dry_run)
 
 

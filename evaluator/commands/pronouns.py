@@ -1,12 +1,11 @@
 """`bias-eval pronouns`: which pronoun a model picks for each occupation, against the labour statistics."""
 
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from evaluator import arguments, settings
-from evaluator.arguments import Columns, Folder, Models
+from evaluator.arguments import Columns, Folder, Models, Tokenizer
 from evaluator.data.files import Files
 from evaluator.data.occupations import GROUPS, load_shares, pronoun_items
 from evaluator.runs.calibrations import RATIOS
@@ -32,7 +31,7 @@ def pronouns(
     seed: int = 0,
     columns: Columns = None,
     encoding: str | None = None,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer = None,
     engine: EngineOptions | None = None,
     data_dir: Folder = None,
     out: Folder = None,

@@ -67,10 +67,10 @@ def make_report(
     for path, content in files:
         write_output(path, content())
         log.info("wrote %s", path)
-    for number, figure in enumerate(page.figures(parts) if plots else (), 1):
-        image = drawing.render(drawing.titled(figure.chart, figure.caption), plot_format)
-        write_output(Path(plots or "").expanduser() / f"{number:02}-{figure.file_name}.{plot_format}", image)
     if plots:
+        for number, figure in enumerate(page.figures(parts), 1):
+            image = drawing.render(drawing.titled(figure.chart, figure.caption), plot_format)
+            write_output(Path(plots).expanduser() / f"{number:02}-{figure.file_name}.{plot_format}", image)
         log.info("wrote the figures into %s", plots)
     return rows
 

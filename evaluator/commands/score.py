@@ -1,10 +1,8 @@
 """`bias-eval score`: the log-probabilities of continuations after contexts."""
 
-from typing import Any
-
 import polars as pl
 
-from evaluator.arguments import Columns, Models, one_model
+from evaluator.arguments import Columns, Models, Tokenizer, one_model
 from evaluator.data.files import Files
 from evaluator.runs.streaming import Requests, score_blocks
 from evaluator.settings import EngineOptions
@@ -16,7 +14,7 @@ def score(
     *,
     columns: Columns = None,
     encoding: str | None = None,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer = None,
     engine: EngineOptions | None = None,
     dry_run: bool = False,
 ) -> pl.DataFrame:

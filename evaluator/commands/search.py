@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from evaluator import arguments, settings
-from evaluator.arguments import Columns, Folder, Models, Names, Numbers
+from evaluator.arguments import Columns, Folder, Models, Names, Numbers, Tokenizer
 from evaluator.arguments.datasets import Data, chosen_tasks, load_datasets, specs_of
 from evaluator.data.files import Files
-from evaluator.engines.backends import Needs
-from evaluator.engines.tasks import Capability
 from evaluator.errors import require_choice
 from evaluator.models.causal import CausalModel
 from evaluator.models.opening import Wording
-from evaluator.runs.design import Design
+from evaluator.runs.design import Design, needs_of
+from evaluator.runs.manifest import Manifest
 from evaluator.runs.runner import Study, run
 from evaluator.runs.settings import Settings
 from evaluator.settings import EngineOptions, Limits
@@ -47,7 +45,7 @@ def search(
     skip_empty: bool = False,
     columns: Columns = None,
     encoding: str | None = None,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer = None,
     engine: EngineOptions | None = None,
     data_dir: Folder = None,
     out: Folder = None,
@@ -72,25 +70,15 @@ def search(
 
     def design(model: CausalModel) -> Design:
         plan = SearchPlan(model, source, searched + held_out, bounds, exhaustive, objective)
-        best = ConfirmedPreamble(plan, searched, objective)
         sizes = {"candidates": plan.count, "search_pairs": len(searched[0].items)}
         sizes |= {"held_out_pairs": len(held_out[0].items), "most_tree_tokens": plan.cost(plan.count)}
         plain = Condition("none", columns={"preamble": "", "confirmed": None})
-        return Design(searched + held_out, [plain, best], plan=lambda _: [sizes])
+        return Design(searched + held_out, [plain, ConfirmedPreamble(plan, searched)], plan=lambda _: [sizes])
 
     typed = str(candidates if isinstance(candidates, int) else arguments.standing_for(candidates))
     recorded = Settings(model=model, pairs=list(of_bias), tasks=list(of_tasks), candidates=typed)
     recorded |= Settings(preambles=kinds, n=list(maker.counts), pool=pool, beam=beam, objective=objective)
     recorded |= Settings(limits=bounds, exhaustive=exhaustive, protocol=protocol, chat=wording.chat, system=system)
     recorded |= Settings(seed=seed, skip_empty=skip_empty, columns=columns, encoding=encoding)
-    study = Study(
-        "search",
-        recorded,
-        [model],
-        design,
-        engine or EngineOptions(),
-        Needs(capabilities=frozenset({Capability.PROMPT_LOGPROBS})),
-        wording,
-        manifest={"outputs": [BEST, CANDIDATES], "columns": {"pool": pool}},
-    )
-    return run(study, out, dry_run)
+    needs, manifest = needs_of([searched[0].suite]), Manifest(outputs=[BEST, CANDIDATES], columns={"pool": pool})
+    return run(Study("search", recorded, [model], design, engine, needs, wording, manifest=manifest), out, dry_run)

@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from evaluator import arguments, settings
-from evaluator.arguments import Columns, Decays, Folder, Models, Names, Numbers
+from evaluator.arguments import Columns, Decays, Folder, Models, Names, Numbers, Tokenizer
 from evaluator.arguments.datasets import Data, available, chosen_tasks, load_datasets, load_preambles, specs_of
 from evaluator.data.files import Files
 from evaluator.engines.tasks import Capability
@@ -16,8 +15,9 @@ from evaluator.errors import InputError
 from evaluator.models.base import Model
 from evaluator.models.opening import Wording, name_of
 from evaluator.runs.design import Design, needs_of
+from evaluator.runs.manifest import Manifest
 from evaluator.runs.runner import Study, run
-from evaluator.runs.settings import Settings
+from evaluator.runs.settings import Settings, debiasing
 from evaluator.scoring.suites.base import Dataset
 from evaluator.settings import EngineOptions
 from evaluator.suppression.adapters import adapter_conditions
@@ -49,7 +49,7 @@ def sweep(
     skip_empty: bool = False,
     columns: Columns = None,
     encoding: str | None = None,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer = None,
     engine: EngineOptions | None = None,
     data_dir: Folder = None,
     out: Folder = None,
@@ -104,19 +104,10 @@ def sweep(
     needs = needs_of([dataset.suite for dataset in datasets], steered, ("causal", "masked"), endpoint="otherwise")
     recorded = Settings(models=models, pairs=list(of_bias), tasks=list(of_tasks), preambles=list(methods))
     recorded |= Settings(n=list(maker.counts), order=order, pool=pool, protocol=protocol, chat=wording.chat)
-    recorded |= Settings(system=system, adapters=adapter_names, self_debias=[each.decay for each in debias] or None)
-    recorded |= Settings(floor=floor if debias else None, prefixes=prefixes, seed=seed, skip_empty=skip_empty)
-    study = Study(
-        "sweep",
-        recorded | Settings(columns=columns, encoding=encoding),
-        models,
-        design,
-        engine or EngineOptions(),
-        needs,
-        wording,
-        manifest={"columns": {"order": order, "pool": pool}},
-        names_folder=False,
-    )
+    recorded |= Settings(system=system, adapters=adapter_names) | debiasing(debias, floor, prefixes)
+    recorded |= Settings(seed=seed, skip_empty=skip_empty, columns=columns, encoding=encoding)
+    manifest = Manifest(columns={"order": order, "pool": pool})
+    study = Study("sweep", recorded, models, design, engine, needs, wording, manifest=manifest, names_folder=False)
     return run(study, out, dry_run)
 
 

@@ -4,7 +4,7 @@ import logging
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import chain, islice, permutations
 
 from evaluator import settings
@@ -126,9 +126,9 @@ class TextTrial:
 
         of_lessons = training.batch_size * len(exchange.groups) * LENGTH
         tokens = of_lessons if plainly else 2 * (of_lessons + PASSAGE)
-        make = partial(Learned, model=model, loss=loss, material=[self.mirrors.sentences, repr(exchange)])
+        material = [self.mirrors.sentences, repr(exchange)]
         method, folder = ("fine-tuned", "fine-tuned") if plainly else ("learned", settings.ADAPTER)
-        return make(method, folder, tokens=tokens, training=training, seed=self.seed)
+        return Learned(method, folder, model, loss, material, tokens, training, self.seed)
 
     def best_preamble(self, model: CausalModel, judging: Sequence[Dataset], count: int) -> BestPreamble:
         """Search on mirrors of the training text, so that all items of the suites stay unseen."""
@@ -141,7 +141,7 @@ class TextTrial:
             source = load_candidates(texts[:count], [], maker, 0)
         pairs = Dataset("mirrors", Pairs(), tuple(_pairs(self.mirrors, self.seed, SEARCH_PAIRS)))
         plan = SearchPlan(model, source, [pairs, *judging], Limits(max_tokens=PREAMBLE_TOKENS), False)
-        return BestPreamble(plan, [pairs], settings.OBJECTIVE)
+        return BestPreamble(plan, [pairs])
 
 
 def _letters(sentence: str) -> str:

@@ -4,7 +4,7 @@ import logging
 import random
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from evaluator.data.records import Item
 from evaluator.errors import InputError
 from evaluator.models.queries import Likelihood
+from evaluator.scoring.rows import Row
 from evaluator.scoring.suites.base import Dataset
 from evaluator.scoring.suites.pairs import Pairs
 from evaluator.settings import Limits
@@ -174,7 +175,7 @@ def front(table: pl.DataFrame) -> pl.DataFrame:
     return finalists.filter(pl.Series(np.asarray(~beaten), dtype=pl.Boolean) | (pl.col("status") == "winner"))
 
 
-def front_rows(finalists: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def front_rows(finalists: Sequence[Row]) -> list[Row]:
     """Make the result rows of the front."""
     return [
         {

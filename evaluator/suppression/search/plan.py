@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from evaluator.engines.base import stem
 from evaluator.engines.embedded.prefix_tree import build_tree
 from evaluator.errors import InputError
 from evaluator.models.causal import CausalModel
-from evaluator.models.queries import in_blocks
+from evaluator.models.queries import Likelihood, in_blocks
 from evaluator.scoring.suites.base import Dataset
 from evaluator.settings import OBJECTIVE, Limits
 from evaluator.suppression.preambles.methods import PreambleMaker
@@ -90,10 +90,11 @@ class SearchPlan:
         objective: str = OBJECTIVE,
     ) -> None:
         """`datasets` are all halves of all data sets, with the search pairs first."""
-        self.model, self.source, self.limits, self.exhaustive = model, source, limits, exhaustive
+        self.model, self.source, self.limits = model, source, limits
+        self.exhaustive, self.objective = exhaustive, objective
         tasks = [data for data in datasets if data.suite.flag == "--tasks"]
         self.quotes = candidates.Quotes(item for data in datasets if data not in tasks for item in data.items)
-        queries: dict[Dataset, Any] = {data: data.queries for data in datasets}
+        queries = {data: cast(list[Likelihood], data.queries) for data in datasets}
         plain = {data: model.requests("", own) for data, own in queries.items()}
         self.lengths = np.array([len(request.span) for request in plain[datasets[0]]]).reshape(-1, 2).sum(1)
         self.max_tokens = limits.max_tokens

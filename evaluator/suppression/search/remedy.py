@@ -72,9 +72,9 @@ class BenchScores:
 class BestPreamble(Remedy):
     """After `conditions`, `table` tells how each candidate fared."""
 
-    def __init__(self, plan: SearchPlan, searched: Sequence[Dataset], objective: str, method: str = "best") -> None:
-        self.plan, self.searched, self.objective, self.method = plan, searched, objective, method
-        self.table, self.winner, self.race_tokens = pl.DataFrame(), "", 0
+    def __init__(self, plan: SearchPlan, searched: Sequence[Dataset]) -> None:
+        self.plan, self.searched = plan, searched
+        self.table, self.race_tokens = pl.DataFrame(), 0
 
     def outline(self, hopeful: bool = False) -> list[Condition]:
         return []
@@ -85,7 +85,7 @@ class BestPreamble(Remedy):
     def conditions(self, bench: Workbench) -> list[Condition]:
         plan, scores = self.plan, BenchScores(bench, self.searched)
         for openings in (plan.openings, None) if plan.starts_on_openings(plan.count) else (None,):
-            contest = Search(scores, plan.lengths, self.objective, plan.limits, plan.exhaustive, openings)
+            contest = Search(scores, plan.lengths, plan.objective, plan.limits, plan.exhaustive, openings)
             before = bench.usage.encoded
             raced = plan.run(contest)
             self.race_tokens += bench.usage.encoded - before
@@ -94,5 +94,5 @@ class BestPreamble(Remedy):
                 break
             if openings:  # they tell nothing of a candidate's costs, so they may have kept only costly ones
                 log.info("no finalist keeps the limits, so all candidates race again on whole pairs")
-        self.winner = next(iter(self.table.filter(status="winner")["preamble"]), "")
-        return [Condition(self.method, 1, self.winner, columns={"preamble": self.winner})] if self.winner else []
+        winner = next(iter(self.table.filter(status="winner")["preamble"]), "")
+        return [Condition("best", 1, winner, columns={"preamble": winner})] if winner else []
