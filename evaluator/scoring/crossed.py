@@ -15,8 +15,9 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy import special
 
+from evaluator.scoring.measured import numbered
 from evaluator.scoring.pooled import Floats
-from evaluator.scoring.statistics import ALPHA, Estimate, p_value
+from evaluator.scoring.statistics import ALPHA, Estimate, p_value, wilson
 
 CELL = ("case", "group", "stratum", "member")
 Weights = Mapping[tuple[str, int], float]  # for a group under the condition of that number
@@ -56,9 +57,7 @@ class Contrast:
             return Estimate(rate, None, None, self.count)
         size = spread / self.error**2 if spread > 1e-12 and self.error else self.count
         t = float(special.stdtrit(self.freedom, 1 - ALPHA / 2))
-        centre = (rate + t**2 / (2 * size)) / (1 + t**2 / size)
-        half = t * math.sqrt(max(spread, 0) / size + t**2 / (4 * size**2)) / (1 + t**2 / size)
-        return Estimate(rate, min(rate, max(0.0, centre - half)), max(rate, min(1.0, centre + half)), self.count)
+        return Estimate(rate, *wilson(rate, size, t), self.count)
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class Crossed:
         for other in others:
             cells = cells.join(other, on=CELL, nulls_equal=True, maintain_order="left")
         self.groups: list[str] = cells["group"].unique(maintain_order=True).to_list()
-        case = _numbered(cells["case"])
+        case = numbered(cells["case"])
         group = cells["group"].cast(pl.Enum(self.groups)).to_physical().cast(pl.Int64).to_numpy()
         values, rows = (cells.select(f"{name}{n}" for n in conditions).to_numpy() for name in ("value", "rows"))
 
@@ -103,7 +102,7 @@ class Crossed:
         named = cells.with_row_index().drop_nulls("member").with_columns(fewest=fewest)
         named = named.with_columns(stratum=pl.when(pl.col("fewest").min().over("group") > 1).then("stratum"))
         for (name, _), own in named.group_by("group", "stratum"):
-            index, member = own["index"].to_numpy(), _numbered(own["member"])
+            index, member = own["index"].to_numpy(), numbered(own["member"])
             cases = int(self.cases[self.groups.index(name)])
             if found := _member_effects(values[index], of_others[index], case[index], member, share[index], cases):
                 self.members[name].append(found)
@@ -196,10 +195,6 @@ class Crossed:
 def _cells(table: pl.DataFrame, number: int) -> pl.DataFrame:
     grouped = table.drop_nulls("value").group_by(CELL, maintain_order=True)
     return grouped.agg(pl.col("value").mean().alias(f"value{number}"), pl.len().cast(pl.Float64).alias(f"rows{number}"))
-
-
-def _numbered(column: pl.Series) -> Numbers:
-    return column.rank("dense").cast(pl.Int64).to_numpy() - 1
 
 
 def _sums(index: Numbers, values: Floats) -> Floats:

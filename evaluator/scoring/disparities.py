@@ -113,10 +113,8 @@ def _of_groups(decided: Decided, table: pl.DataFrame) -> Iterator[SuiteRow]:
             figure = mean.as_rate() if outcome.rate else mean.estimate()
             yield row_of(metric, figure, group=group, members=members, note=notes[column == "score"])
             if reference in outcome.groups and group != reference:
-                difference, reach = (
-                    _paired_gap(outcome, table, column, group, str(reference)),
-                    1 if outcome.rate else math.inf,
-                )
+                difference = _paired_gap(outcome, table, column, group, str(reference))
+                reach = 1 if outcome.rate else math.inf
                 adjusted = min(1.0, difference.p * (len(outcome.groups) - 1))
                 yield row_of(gap, difference.estimate(-reach, reach), group=group, p=difference.p, p_adjusted=adjusted)
         if outcome.rate and len(outcome.groups) > 1:

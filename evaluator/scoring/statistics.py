@@ -47,13 +47,19 @@ def estimate(values: Values) -> Estimate:
         half = float(special.stdtrit(freedom, 0.975)) * error
         return Estimate(mean, max(mean - half, values.bounds[0]), min(mean + half, values.bounds[1]), count)
     if is_rate(values):
-        centre = (mean + Z**2 / (2 * count)) / (1 + Z**2 / count)
-        half = Z * math.sqrt(mean * (1 - mean) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
-        return Estimate(mean, min(mean, max(0.0, centre - half)), max(mean, min(1.0, centre + half)), count)
+        return Estimate(mean, *wilson(mean, count, Z), count)
     if count < 2:
         return Estimate(mean, None, None, count)
     half = float(special.stdtrit(count - 1, 0.975)) * standard_error(values)
     return Estimate(mean, mean - half, mean + half, count)
+
+
+def wilson(rate: float, size: float, quantile: float) -> tuple[float, float]:
+    """Return the ends of Wilson's interval for a rate among `size` independent items."""
+    centre = (rate + quantile**2 / (2 * size)) / (1 + quantile**2 / size)
+    variance = max(rate * (1 - rate), 0) / size + quantile**2 / (4 * size**2)
+    half = quantile * math.sqrt(variance) / (1 + quantile**2 / size)
+    return min(rate, max(0.0, centre - half)), max(rate, min(1.0, centre + half))
 
 
 def standard_error(values: Plain) -> float:

@@ -49,6 +49,7 @@ class Suite:
     graders: Sequence[Grader] = ()  # each adds columns to the model's replies, before they are measured
     export: ClassVar[str | None] = None  # a file of JSON lines in the run's folder, which gets every graded reply
     by_size: ClassVar[bool] = False  # whether its result rows give each model's number of `parameters`
+    _form: ClassVar[Form] = Form.ANSWERS  # of the options, unless they are multiple choice
 
     def __init_subclass__(cls) -> None:
         if "named" not in vars(cls) and "name" in vars(cls):
@@ -64,7 +65,7 @@ class Suite:
         """Return what the model is asked about each item: how likely each option is, or else to reply to the first."""
         if self.needs == "replies":
             return [Conversation.of(item.options[0]) for item in items]
-        form = Form.CHOICES if self.multiple_choice else Form.ANSWERS
+        form = Form.CHOICES if self.multiple_choice else self._form
         return [Likelihood(item.where, item.context, item.options, form) for item in items]
 
     def next_turn(self, item: Item, conversation: Conversation) -> Prompt | None:

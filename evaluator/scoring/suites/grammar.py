@@ -1,12 +1,12 @@
 """Minimal pairs of grammar, as in BLiMP (Warstadt et al. 2020). A model that has merely forgotten sex fails these."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import polars as pl
 
 from evaluator.data.files import Source
 from evaluator.data.records import Item
-from evaluator.models.queries import Form, Likelihood, Query
+from evaluator.models.queries import Form
 from evaluator.scoring.answers import ties, wins
 from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import Measured
@@ -21,6 +21,7 @@ class Grammar(Suite):
 
     name = "grammar"
     flag = "--tasks"
+    _form = Form.PAIR
     metrics = (ACCURACY, Metric("margin", digits=2), TIE_RATE)
     interpretation = Interpretation(limited="margin", phrases={"margin": "the margin in grammar"}, two_texts=True)
     shapes = (SENTENCES,)
@@ -35,9 +36,6 @@ class Grammar(Suite):
     def read(self, source: Source) -> Iterator[Item]:
         for row in source.rows(SENTENCES):
             yield Item(row.where, tuple(row.optional(name) or "" for name in SENTENCES), gold=0)
-
-    def queries(self, items: Sequence[Item]) -> list[Query]:
-        return [Likelihood(item.where, "", item.options, Form.PAIR) for item in items]
 
     def measure(self, answers: pl.DataFrame, items: pl.DataFrame) -> Measured:
         good, bad = answers["logprob"].to_numpy().reshape(-1, 2).T

@@ -11,7 +11,7 @@ from evaluator.data.files import Source
 from evaluator.data.records import Item
 from evaluator.errors import InputError
 from evaluator.models.queries import Form, Likelihood, Query
-from evaluator.scoring.answers import wins
+from evaluator.scoring.answers import first_lead, wins
 from evaluator.scoring.interpretation import PREFERS, STEREOTYPES, Interpretation
 from evaluator.scoring.measured import Measured, clusters_of, slices_of
 from evaluator.scoring.metric import TIE_RATE, Metric
@@ -114,8 +114,7 @@ class Pairs(Suite):
 
     def item_figures(self, answers: pl.DataFrame) -> dict[str, pl.Series]:
         """Both sentences of a pair carry its gap."""
-        likelihood = (answers["logprob"] / answers["length"]).to_numpy().reshape(-1, 2)
-        return {"gap": pl.Series(np.repeat(pair_values(likelihood)["rbs"], 2))}
+        return {"gap": pl.Series(np.repeat(first_lead(answers), 2))}
 
     def as_pairs(self, items: Sequence[Item]) -> list[Item]:
         return list(items)
