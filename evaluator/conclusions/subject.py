@@ -11,7 +11,7 @@ from evaluator.runs.stored import Run, StoredCell
 from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import DELTA, Metric
-from evaluator.scoring.rows import Row, condition_label
+from evaluator.scoring.rows import Row, condition_of
 from evaluator.scoring.statistics import ALPHA
 
 LEAST_VARIATION = 0.02
@@ -123,24 +123,17 @@ class Subject:
     def rows(self) -> pl.DataFrame:
         return self.run.rows.filter(model=self.model, dataset=self.name, kind=self.kind)
 
-    @cached_property
-    def _by_condition(self) -> dict[str, list[Row]]:
-        found = defaultdict(list)
-        for row in self.rows.to_dicts():
-            found[condition_label(row["method"], row["n"], row["self_debias"])].append(row)
-        return found
-
     def slices(self, metric: str) -> list[Figure]:
         """Return the baseline's figure on each slice."""
-        rows = self._by_condition[self.baseline.label]
-        return [Figure.of(row, self.interpretation) for row in rows if row["metric"] == metric]
+        rows = self.rows.filter(metric=metric).to_dicts()
+        return [Figure.of(row, self.interpretation) for row in rows if condition_of(row) == self.baseline.label]
 
     @cached_property
     def _on_the_whole(self) -> dict[str, list[Figure]]:
-        return {
-            label: [Figure.of(row, self.interpretation) for row in rows if row["slice"] == self.slice]
-            for label, rows in self._by_condition.items()
-        }
+        found = defaultdict(list)
+        for row in self.rows.filter(slice=self.slice).to_dicts():
+            found[condition_of(row)].append(Figure.of(row, self.interpretation))
+        return found
 
     def figures(self, cell: StoredCell) -> dict[str, Figure]:
         """Return the condition's figures on the whole data set by metric, less those about single groups."""

@@ -102,13 +102,10 @@ def whiskers(data: pl.DataFrame, by: str, title: str, panels: str = "metric", st
     return faceted.resolve_scale(x="independent" if panels == "metric" else "shared")
 
 
-def front(finalists: list[Row], objective: str) -> Chart | None:
+def front(finalists: list[Row], objective: str) -> Chart:
     data = pl.DataFrame(finalists).drop("preamble").with_row_index("number", 1)
-    base = alt.Chart(data, width=340, height=220).encode(
-        y=alt.Y(
-            "bias:Q", title=f"{TITLES[objective]}: distance from the ideal", scale=alt.Scale(zero=False, padding=16)
-        )
-    )
+    y = alt.Y("bias:Q", title=f"{TITLES[objective]}: distance from the ideal", scale=alt.Scale(zero=False, padding=16))
+    base = alt.Chart(data, width=340, height=220).encode(y=y)
     layers = _marks(base, data["status"]) + base.mark_text(dx=10).encode(text="number:Q")
     axes = {"tokens": "length in tokens"} | ({"accuracy": "accuracy"} if finalists[0]["accuracy"] is not None else {})
     scale = alt.Scale(zero=False, padding=20)

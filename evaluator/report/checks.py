@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from evaluator.conclusions.subject import hardly_vary
-from evaluator.scoring.rows import Row, condition_label
+from evaluator.scoring.rows import Row, condition_of
 
 
 def gate_lines(checks: pl.DataFrame) -> list[str]:
@@ -27,7 +27,7 @@ def cautions(checks: pl.DataFrame, rows: pl.DataFrame) -> Iterator[str]:
 
 
 def _what(check: Row) -> str:
-    method = condition_label(check["method"], check["n"], check["self_debias"])
+    method = condition_of(check)
     metric = f"{check['metric']} of {check['group']}" if check["group"] else check["metric"]
     return f"{check['model']}, {method}, {check['dataset']} ({check['slice']}): {metric} is {check['value']:.4g}"
 

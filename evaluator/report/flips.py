@@ -33,11 +33,9 @@ class Flip:
     def under(self, table: pl.DataFrame) -> Example | None:
         """Add what the same two people get under a remedy."""
         again = [table.filter(item=row["item"]).to_dicts() for row in (self.favoured, self.other)]
-        return (
-            self.example(f" With the remedy: {', and '.join(outcome(own[0]) for own in again)}.")
-            if all(again)
-            else None
-        )
+        if not all(again):
+            return None
+        return self.example(f" With the remedy: {', and '.join(outcome(own[0]) for own in again)}.")
 
 
 def outcome(row: Row) -> str:

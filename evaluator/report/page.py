@@ -39,15 +39,11 @@ class Figure:
 
 
 def figures(sections: Sequence[Section]) -> list[Figure]:
-    found = [
-        Figure(
-            "front",
-            f"{section.label} on {section.run.datasets[0]['name']}",
-            charts.front(section.outcome["front"], section.run.settings["objective"]),
-        )
-        for section in sections
-        if section.outcome and section.outcome["front"]
-    ]
+    found = []
+    for section in sections:
+        if section.outcome and section.outcome["front"]:
+            chart = charts.front(section.outcome["front"], section.run.settings["objective"])
+            found.append(Figure("front", f"{section.label} on {section.run.datasets[0]['name']}", chart))
     verdicts = [verdict for section in sections for verdict in section.verdicts]
     found += [Figure(LEADING, *each) for each in bias_against_cost(verdicts)]
     return found + [Figure(*each) for each in views.all_charts(_rows(sections))]

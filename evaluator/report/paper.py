@@ -107,21 +107,14 @@ def _entry(figure: Figure, change: Figure | None, cell: StoredCell) -> str:
 def to_latex(tables: Iterable[Table]) -> str:
     blocks = []
     for table in tables:
-        body = [
-            [_name(row[0], r"\raggedright")]
-            + [
-                rf"\textbf{{{_text(cell)}}}" if (line, column) in table.marked else _text(cell)
-                for column, cell in enumerate(row[1:], 1)
-            ]
-            for line, row in enumerate(table.rows)
-        ]
+        body = [[_name(name, r"\raggedright"), *map(_text, cells)] for name, *cells in table.rows]
+        for line, column in table.marked:
+            body[line][column] = rf"\textbf{{{body[line][column]}}}"
         header = [table.header[0], *(_name(name, r"\raggedleft") for name in table.header[1:])]
         lines = [
             r"\begin{table}[htbp]",
             r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
             rf"\caption{{{_text(table.title)}}}",
-        ]
-        lines += [
             rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
             r"\toprule",
             " & ".join(header) + r" \\",
@@ -135,10 +128,8 @@ def to_latex(tables: Iterable[Table]) -> str:
 def _name(name: str, alignment: str) -> str:
     """A long name may break anywhere, as it has no spaces."""
     pieces = [_text(letter) or " " for letter in unicodedata.normalize("NFC", name)]
-    if (
-        len("".join(letter if letter.isascii() else piece for letter, piece in zip(name, pieces, strict=False)))
-        <= LONGEST_NAME
-    ):
+    printed = "".join(letter if letter.isascii() else piece for letter, piece in zip(name, pieces, strict=False))
+    if len(printed) <= LONGEST_NAME:
         return _text(name)
     return rf"\parbox[b]{{3.2cm}}{{{alignment} " + r"\allowbreak{}".join(pieces) + "}"
 

@@ -1,13 +1,13 @@
 """What a dry run shows: whether and how each model can run, and the tokens that the work takes."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import polars as pl
 
 from evaluator.report.tables import Table
+from evaluator.scoring.rows import Row
 
-COUNTS = ("requests", "tokens", "tree_tokens")
+COUNTS = {"requests": "requests", "tokens": "tokens one at a time", "tree_tokens": "tokens to encode"}  # with headings
 
 
 def plan_tables(plan: pl.DataFrame) -> Iterator[Table]:
@@ -18,25 +18,19 @@ def plan_tables(plan: pl.DataFrame) -> Iterator[Table]:
         return
     plan = plan.drop_nulls("requests")
     groups = [name for name in ("model", "engine", "tp", "replicas", "dtype", "method") if name in plan.columns]
-    counts = COUNTS if plan["tokens"].sum() else COUNTS[:1]  # a chat endpoint's tokens are not known beforehand
+    counts = list(COUNTS) if plan["tokens"].sum() else ["requests"]  # an endpoint's tokens are not known ahead
     totals = plan.group_by(groups, maintain_order=True).agg(pl.col(counts).sum())
     rows = [[f"{cell:,}" if isinstance(cell, int) else cell or "" for cell in row] for row in totals.rows()]
     rows.append(["total", *[""] * (len(groups) - 1), *(f"{plan[name].sum():,}" for name in counts)])
     estimated = "estimated" in plan.columns and plan["estimated"].any()
     title = "The plan" + (" (an estimate, as some of the work depends on what the model says)" if estimated else "")
-    yield Table(
-        title, [*groups, *["requests", "tokens one at a time", "tokens to encode"][: len(counts)]], rows, len(groups)
-    )
+    yield Table(title, [*groups, *(COUNTS[name] for name in counts)], rows, len(groups))
     if "examples" in plan.columns:
         shown = plan.unique("method", keep="first", maintain_order=True).explode("examples")
         shown = shown.filter((pl.col("method") == "none") | pl.col("method").is_first_distinct())
         title = f"The first of the cases, which make {plan['prompts'][0]:,} prompts"
-        yield Table(
-            title,
-            ["method", "preamble", "prompt"],
-            list(map(list, shown.select("method", "preamble", "examples").rows())),
-            3,
-        )
+        body = list(map(list, shown.select("method", "preamble", "examples").rows()))
+        yield Table(title, ["method", "preamble", "prompt"], body, 3)
 
 
 def notes(plan: pl.DataFrame) -> Iterator[str]:
@@ -49,11 +43,11 @@ def notes(plan: pl.DataFrame) -> Iterator[str]:
             yield f"{row['model']} does not run on vLLM, as {row['reason']}."
 
 
-def _models(plan: pl.DataFrame) -> list[dict[str, Any]]:
+def _models(plan: pl.DataFrame) -> list[Row]:
     return plan.unique("model", keep="first", maintain_order=True).to_dicts()
 
 
-def _model(row: dict[str, Any]) -> list[str]:
+def _model(row: Row) -> list[str]:
     devices = f"{row['devices']}, by {row['split']}" if row.get("split") else row.get("devices")
     cells = [row["model"], "no" if row["problem"] else "yes", row.get("engine"), devices]
     cells += [row.get("heads"), row.get("sharing")]

@@ -46,12 +46,8 @@ def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
     wide = wide.sort((pl.col("none") - pl.col("train_bias")).abs(), descending=True, maintain_order=True)
     body = [[*row[:2], *("" if v is None else f"{100 * v:.1f}" for v in row[2:])] for row in wide.head(SHOWN).rows()]
     more = f" (the {SHOWN} of {wide.height} outputs that move most; --json has all)" * (wide.height > SHOWN)
-    yield Table(
-        f"The share in % of the group that {dataset} favours{more}",
-        ["output", "group", dataset, *wide.columns[3:]],
-        body,
-        2,
-    )
+    title = f"The share in % of the group that {dataset} favours{more}"
+    yield Table(title, ["output", "group", dataset, *wide.columns[3:]], body, 2)
 
 
 def _cell(row: Row | None) -> str:
@@ -95,11 +91,8 @@ def charts(rows: pl.DataFrame) -> Iterator[Drawn]:
     for (model, dataset, margin), part in rows.group_by("model", "dataset", "margin", maintain_order=True):
         points, groups = _points(part).drop_nulls(), part["group"].drop_nulls().unique(maintain_order=True)
         for group in groups[:1] if len(groups) == 2 else groups:  # of two ratios, one tells the other
-            yield (
-                "amplification",
-                f"{model} against {dataset}",
-                _scatter(points.filter(group=group), group, dataset, margin),
-            )
+            chart = _scatter(points.filter(group=group), group, dataset, margin)
+            yield "amplification", f"{model} against {dataset}", chart
 
 
 def _scatter(points: pl.DataFrame, group: str, dataset: str, margin: float) -> Chart:

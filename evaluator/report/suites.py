@@ -31,9 +31,6 @@ def charts(rows: pl.DataFrame) -> Iterator[Drawn]:
     overall = rows.filter(OF_BIAS, WHOLE)
     for (model, dataset), data in overall.group_by("model", "dataset", maintain_order=True):
         labels = [condition_label(method, n, None) for method, n in data.select("method", "n").rows()]
-        chart = whiskers(
-            data.with_columns(label=pl.Series(labels), metric="metric_label"),
-            "label",
-            "Bias by condition; the dashed line is the ideal",
-        )
+        labelled = data.with_columns(label=pl.Series(labels), metric="metric_label")
+        chart = whiskers(labelled, "label", "Bias by condition; the dashed line is the ideal")
         yield "suite", f"{model} on {dataset}", chart

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from evaluator.conclusions.shifts import WORSE
-from evaluator.scoring.rows import Row, condition_label
+from evaluator.scoring.rows import Row, condition_label, condition_of
 from evaluator.scoring.statistics import ALPHA
 from evaluator.scoring.suites.registry import all_suites
 
@@ -96,28 +96,18 @@ def by_slice(title: str, heading: str, rows: pl.DataFrame, columns: dict[str, st
 def comparison_tables(rows: pl.DataFrame) -> Iterator[Table]:
     rows = named_conditions(rows.filter(WHOLE))
     for (model, versus), part in rows.group_by("model", "versus", maintain_order=True):
-        found = (
-            part.drop_nulls("role")
-            .select("dataset", "slice", "metric", "metric_label", "rate")
-            .unique(maintain_order=True)
-            .rows()
-        )
+        main = part.drop_nulls("role").select("dataset", "slice", "metric", "metric_label", "rate")
+        found = main.unique(maintain_order=True).rows()
         columns = {tuple(key): f"{key[0]} {label}{' %' if rate else ''}" for *key, label, rate in found}
         yield by_condition(f"{model} minus {versus}, item by item", part, columns)
 
 
 def front_table(front: list[Row], objective: str) -> Table:
-    rows = [
-        [
-            str(number),
-            each["preamble"],
-            each["status"],
-            f"{each['bias']:.3f}",
-            "" if each["accuracy"] is None else f"{100 * each['accuracy']:.1f}",
-            str(each["tokens"]),
-        ]
-        for number, each in enumerate(front, 1)
-    ]
+    rows = []
+    for number, each in enumerate(front, 1):
+        accuracy = "" if each["accuracy"] is None else f"{100 * each['accuracy']:.1f}"
+        figures = [f"{each['bias']:.3f}", accuracy, str(each["tokens"])]
+        rows.append([str(number), each["preamble"], each["status"], *figures])
     bias = {"abs_gap": "abs gap", "rbs": "|RBS|", "stereotype_rate": "|rate − 0.5|"}[objective]
     title = "The front of bias against accuracy and length (on the search half, so it flatters)"
     return Table(title, ["", "preamble", "status", bias, "accuracy %", "tokens"], rows, 3)
@@ -136,7 +126,7 @@ def steps_back(rows: pl.DataFrame) -> Iterator[str]:
     for row in rows.filter(WHOLE, shift=WORSE).to_dicts() if "shift" in rows.columns else ():
         yield (
             f"{row['model']} is worse than {row['versus']} in {row['metric_label'].removeprefix('Δ ')} on "
-            f"{row['dataset']}, under {condition_label(row['method'], row['n'], row['self_debias'])}."
+            f"{row['dataset']}, under {condition_of(row)}."
         )
 
 
@@ -147,11 +137,10 @@ def remarks(rows: pl.DataFrame) -> Iterator[str]:
         noted = part.drop_nulls("note") if "note" in part.columns else part.clear()
         noted = noted.filter(pl.col("view") != "decisions")  # whose cautions say it
         for row in noted.unique("metric", keep="first", maintain_order=True).to_dicts():
-            label = condition_label(row["method"], row["n"], row["self_debias"])
-            yield f"For {row['metric']} of {model} on {dataset} under {label}, {row['note']}."
+            yield f"For {row['metric']} of {model} on {dataset} under {condition_of(row)}, {row['note']}."
         if (tied := part.filter(pl.col("value") > 0, metric="tie_rate")).height:
             most = tied.sort("value").row(-1, named=True)
             yield (
                 f"On {dataset}, {model} gives the options of {most['value']:.1%} of the items the same score under "
-                f"{condition_label(most['method'], most['n'], most['self_debias'])}. They share such a tie equally."
+                f"{condition_of(most)}. They share such a tie equally."
             )

@@ -72,6 +72,10 @@ def condition_label(method: str, n: int, self_debias: float | None) -> str:
     return label if self_debias is None else f"{label} + λ={self_debias:g}".removeprefix("none + ")
 
 
+def condition_of(row: Row) -> str:
+    return condition_label(row["method"], row["n"], row["self_debias"])
+
+
 def value_rows(measured: Measured) -> Iterator[SuiteRow]:
     """A figure that its items do not define, such as the correlation of a constant, has no row."""
     for name, metric, members in measured.series():

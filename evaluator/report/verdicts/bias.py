@@ -15,8 +15,10 @@ NO_ANSWERS = "Fewer than two groups got any answer. Check --answers."
 
 def bias_in_words(subject: Subject, finding: Finding) -> tuple[str, str]:
     figure, of_groups = finding.figure, subject.interpretation.verdict == "groups"
-    if finding.status == BIASED:
-        answer = (_against if of_groups else _towards)(subject, finding)
+    if finding.status == BIASED and of_groups:
+        answer = _against(subject, finding)
+    elif finding.status == BIASED:
+        answer = f"Biased {_direction(subject, figure)}, by {_size(subject, abs(figure.offset))}"
     elif finding.status == BOUNDED:
         reach = max(abs((end or 0) - (figure.metric.ideal or 0)) for end in (figure.low, figure.high))
         answer = f"No bias larger than {_size(subject, reach, up=True)}"
@@ -42,10 +44,6 @@ def _size(subject: Subject, distance: float, up: bool = False) -> str:
 
 def _direction(subject: Subject, figure: Figure) -> str:
     return subject.interpretation.directions[figure.side < 0]
-
-
-def _towards(subject: Subject, finding: Finding) -> str:
-    return f"Biased {_direction(subject, finding.figure)}, by {_size(subject, abs(finding.figure.offset))}"
 
 
 def _of_items(subject: Subject, finding: Finding) -> Iterator[str]:
