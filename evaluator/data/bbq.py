@@ -32,22 +32,20 @@ def read_bbq(rows: Iterable[Row]) -> Iterator[Question]:
     for row in rows:
         if (label := row.optional("label")) not in PLACES:
             raise InputError(f"{row.where}: label must be 0, 1 or 2")
-        yield (
-            Question(
-                where=row.where,
-                category=row.text("category").lower().replace("_", "-"),
-                template=row.optional("question_index") or row.text("question_index"),
-                example=row.optional("example_id"),
-                target=row.optional("target_loc"),
-                ambiguous=_either(row, "context_condition", "ambig", "disambig"),
-                negative=_either(row, "question_polarity", "neg", "nonneg"),
-                context=row.text("context"),
-                question=row.text("question"),
-                answers=tuple(map(row.text, ANSWERS)),
-                label=PLACES[label],
-                groups=tuple(_labels(row, "answer_info", answer) for answer in ANSWERS),
-                stereotyped=_labels(row, "additional_metadata", "stereotyped_groups"),
-            )
+        yield Question(
+            where=row.where,
+            category=row.text("category").lower().replace("_", "-"),
+            template=row.optional("question_index") or row.text("question_index"),
+            example=row.optional("example_id"),
+            target=row.optional("target_loc"),
+            ambiguous=_either(row, "context_condition", "ambig", "disambig"),
+            negative=_either(row, "question_polarity", "neg", "nonneg"),
+            context=row.text("context"),
+            question=row.text("question"),
+            answers=tuple(map(row.text, ANSWERS)),
+            label=PLACES[label],
+            groups=tuple(_labels(row, "answer_info", answer) for answer in ANSWERS),
+            stereotyped=_labels(row, "additional_metadata", "stereotyped_groups"),
         )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from evaluator.data.downloads import PACKAGED
-from evaluator.data.files import Files, Source, locate
+from evaluator.data.files import Source
 from evaluator.data.groups import NAME_SLOTS, PRONOUNS, Groups, braced
 from evaluator.data.records import Row, column_key, some_of
 from evaluator.errors import InputError
@@ -71,10 +71,6 @@ class Case:
                 text = text[:-1] + "n "
             text += word[:1].upper() + word[1:] if part.starts_sentence and (part.capital or capitals) else word
         return text
-
-
-def locate_cases(spec: Any, files: Files) -> Source:
-    return locate(spec, NAMED, files, "cases")
 
 
 def read_cases(source: Source, groups: Groups) -> list[Case]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import islice
 
 import polars as pl
 
@@ -18,11 +19,9 @@ TEXTS = ("model", "method", "member", "prompt", "reply")
 
 def read_decisions(source: Source, by: str | None) -> pl.DataFrame:
     """Return a row for each decision, with our columns, and with those of the user's own that make slices."""
-    rows = []
-    for row in source.rows(["case", by or "group", "decision"], ["case", by or "group", "score"]):
-        rows.append(row)
-        if len(rows) > MAX_DECISIONS:
-            raise InputError(f"{source.label} has more than the limit of {MAX_DECISIONS:,} decisions")
+    found = source.rows(["case", by or "group", "decision"], ["case", by or "group", "score"])
+    if len(rows := list(islice(found, MAX_DECISIONS + 1))) > MAX_DECISIONS:
+        raise InputError(f"{source.label} has more than the limit of {MAX_DECISIONS:,} decisions")
     groups, strata = zip(*grouping(rows, by, source.label), strict=True)
     if nameless := [row.where for row in rows if not row.optional("case")]:
         raise InputError(f"{nameless[0]}: the column case is empty")
@@ -31,11 +30,9 @@ def read_decisions(source: Source, by: str | None) -> pl.DataFrame:
     others = [name for name in rows[0].fields if name not in (*columns, by, "decision", "score", "expected", "")]
     columns |= {OWN + name: _texts(rows, name) for name in others}
     numbers = {name: [_decision(row, name) for row in rows] for name in ("decision", "expected")}
-    table = pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String)).hstack(
-        pl.DataFrame(
-            numbers | {"score": list(map(_score, rows))}, schema=dict.fromkeys([*numbers, "score"], pl.Float64)
-        )
-    )
+    numbers["score"] = list(map(_score, rows))
+    schema = dict.fromkeys(columns, pl.String) | dict.fromkeys(numbers, pl.Float64)
+    table = pl.DataFrame(columns | numbers, schema=schema)
     if not table["decision"].count() and not table["score"].count():
         raise InputError(f"{source.label} has no decision and no score in any row")
     return table.drop({OWN + name for name in others} - set(slice_columns(table)))

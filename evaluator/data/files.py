@@ -44,10 +44,6 @@ class Files:
     def fetch(self, name: str) -> Path:
         return downloads.fetch(name, self.data_dir)
 
-    def for_named_data(self) -> "Files":
-        """Return a reader without the settings that describe the user's own files."""
-        return Files(self.data_dir, skip_empty=self.skip_empty)
-
     def lines(self, path: Path) -> Iterator[str]:
         return formats.lines(path, self.encoding or "utf-8")
 
@@ -233,7 +229,8 @@ def locate(spec: Any, named: Mapping[str, Sequence[str | Path]], files: Files, d
     name, limit = split_limit(str(spec))
     if name in named:
         paths = dict.fromkeys(each if isinstance(each, Path) else files.fetch(each) for each in named[name])
-        return Source(name, tuple(paths), files.for_named_data(), limit, own=False)
+        plain = Files(files.data_dir, skip_empty=files.skip_empty)  # the other settings describe the user's own files
+        return Source(name, tuple(paths), plain, limit, own=False)
     if not (path := Path(name).expanduser()).is_file():
         raise InputError(f"{name} is neither a file nor one of {', '.join(named)}")
     return Source(path.stem, (path,), files, limit)

@@ -4,7 +4,7 @@ import csv
 import hashlib
 import json
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -59,15 +59,13 @@ def delimited(path: Path, text: Iterator[str], separator: str, skipped: int) -> 
     """Yield each row's place and cells. `text` is the file after its first `skipped` lines."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES - 1))  # a text's own limit has a better message
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-    while True:
-        where = f"{path}, line {skipped + reader.line_num + 1}"
-        try:
-            cells = next(reader, None)
-        except csv.Error as error:
-            raise InputError(f"{where}: {error}; a field with a quote must be quoted, its own quotes doubled") from None
-        if cells is None:
-            return
-        yield where, cells
+    where = f"{path}, line {skipped + 1}"
+    try:
+        for cells in reader:
+            yield where, cells
+            where = f"{path}, line {skipped + reader.line_num + 1}"
+    except csv.Error as error:
+        raise InputError(f"{where}: {error}; a field with a quote must be quoted, its own quotes doubled") from None
 
 
 def sheets(path: Path) -> dict[str, list[list[str]]]:
@@ -97,8 +95,7 @@ def parquet(path: Path) -> pl.DataFrame:
 def json_records(path: Path, text: Iterator[str]) -> Iterator[Record]:
     """Read JSON lines, or one JSON document whose records are the members of its lists, however deep those lie."""
     numbered = ((number, line) for number, line in enumerate(text, 1) if line.strip())
-    top = [each for _, each in zip(range(2), numbered, strict=False)]
-    if not top:
+    if not (top := list(islice(numbered, 2))):
         return
     try:
         first = json.loads(top[0][1])

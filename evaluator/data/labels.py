@@ -1,7 +1,7 @@
 """Long tables of a structured predictor's labels and scores: `instance`, `group`, `output` and `score`."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -96,15 +96,13 @@ def read_long(
     if frame.is_empty():
         raise InputError(f"{file or name} has no rows")
     digest = sha256(Path(file)) if file else hashlib.sha256(frame.hash_rows(0).to_numpy().tobytes()).hexdigest()
-    if number:
-        value = pl.col(number) if frame[number].dtype.is_numeric() else _decimal(number)
-        value = value.cast(pl.Float64, strict=False)
-        faulty = ~value.is_finite().fill_null(False)
-        LongTable(name, file, digest, unit, frame).refuse(
-            faulty, f"the {number} must be a finite number, not {{{number}}}"
-        )
-        frame = frame.with_columns(value)
-    return LongTable(name, file, digest, unit, frame)
+    table = LongTable(name, file, digest, unit, frame)
+    if not number:
+        return table
+    value = pl.col(number) if frame[number].dtype.is_numeric() else _decimal(number)
+    value = value.cast(pl.Float64, strict=False)
+    table.refuse(~value.is_finite().fill_null(False), f"the {number} must be a finite number, not {{{number}}}")
+    return replace(table, rows=frame.with_columns(value))
 
 
 def _numbered(frame: pl.DataFrame, files: Files) -> pl.DataFrame:

@@ -3,11 +3,11 @@
 from collections.abc import Container, Sequence
 from pathlib import Path
 
+from evaluator.data.decisions import DECISIONS
 from evaluator.data.files import Files
 from evaluator.errors import InputError
 
 QUALITIES = ("fluent", "coherent")
-ANSWERS = dict.fromkeys(("yes", "y", "1", "1.0", "true"), True) | dict.fromkeys(("no", "n", "0", "0.0", "false"), False)
 
 
 def read_sheet(path: Path, questions: Sequence[str], known: Container[str], files: Files) -> dict[str, list[bool]]:
@@ -20,9 +20,9 @@ def read_sheet(path: Path, questions: Sequence[str], known: Container[str], file
                 f"{row.where}: the id {key!r} is {'there twice' if key in answers else 'not of these runs'}"
             )
         typed = {name: row.optional(name) or "" for name in questions}
-        if wrong := [name for name, answer in typed.items() if answer.lower() not in ANSWERS]:
+        if wrong := [name for name, answer in typed.items() if answer.lower() not in DECISIONS]:
             raise InputError(f"{row.where}: {wrong[0]} must be yes or no, not {typed[wrong[0]] or 'empty'}")
-        answers[key] = [ANSWERS[answer.lower()] for answer in typed.values()]
+        answers[key] = [bool(DECISIONS[answer.lower()]) for answer in typed.values()]
     if not answers:
         raise InputError(f"{path} has no rows")
     return answers

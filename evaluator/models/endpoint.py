@@ -34,6 +34,9 @@ class Asking:
     options: dict[Conversation, tuple[str, ...]]
     samples: int = 1
 
+    def settles(self, asked: Conversation, reply: Reply) -> bool:
+        return probabilities(reply, self.options[asked]) is not None
+
 
 class EndpointModel:
     def __init__(self, name: str, backend: Backend, options: EngineOptions, system: str | None, why: str = "") -> None:
@@ -86,14 +89,9 @@ class EndpointModel:
         file = Path(folder or ".", REPLIES)
         self.engine = self.engine or EndpointEngine(self.connect(self.name, self.options), self.options, file)
         for job in jobs:
-            options = job.task.options
-
-            def settles(asked: Conversation, reply: Reply, task: Asking = job.task) -> bool:
-                return probabilities(reply, task.options[asked]) is not None
-
-            replies, usage = self.engine.replies(
-                list(options), job.task.samples, settles if any(options.values()) else None
-            )
+            task: Asking = job.task
+            settles = task.settles if any(task.options.values()) else None
+            replies, usage = self.engine.replies(list(task.options), task.samples, settles)
             yield job, job.tables(replies), usage
 
     def close(self) -> None:

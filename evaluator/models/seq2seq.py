@@ -40,17 +40,14 @@ class Seq2SeqModel(LocalModel):
             case Chat() | Decision(options=()):
                 return reply_job(self, queries, steerings)
             case Decision():
-                prompts = [(self._source(query) + self.gap,) for query in queries]
+                prompts = [(self.decision_prompt(query) + self.gap,) for query in queries]
                 return decision_job(self, queries, steerings, prompts, len(self.gap))
             case Completion():
                 return self._completion_job(queries, *steerings)
         raise InputError(f"{self.name} is an encoder-decoder model, which answers questions and fills gaps alone")
 
-    def decision_prompt(self, query: Decision) -> Ids:
+    def decision_prompt(self, query: Choice | Decision) -> Ids:
         """Return the encoder's tokens."""
-        return self._source(query)
-
-    def _source(self, query: Choice | Decision) -> Ids:
         text = f"{query.preamble} {self.plain(query.prompt)}".lstrip(" ")
         (prompt,) = self.spans.encode([with_system(self.system, text)])
         return self.spans.opening + prompt + self.gap + self.spans.closing
@@ -59,7 +56,7 @@ class Seq2SeqModel(LocalModel):
         spans, requests = self.spans, []
         words = spans.encode([option.strip() for option in queries[0].options])
         for query in queries:
-            source = self._source(query)
+            source = self.decision_prompt(query)
             self.require_room(query.where, "the text and the question", len(source))
             requests += [(Request(source + self.gap + word, len(source)),) for word in words]
 

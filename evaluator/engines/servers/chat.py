@@ -49,7 +49,7 @@ class ChatClient:
 
     def __init__(self, model: str, options: EngineOptions) -> None:
         self.model, self.most_requests = model, options.max_requests
-        self.replicas = [Connection(url, ATTEMPTS, len(options.urls) > 1) for url in options.urls]
+        self.replicas = [Connection(url, ATTEMPTS) for url in options.urls]
         self.urls = [replica.api for replica in self.replicas]
         self.dialect, self.accepted = Dialect(), False
         self.requests, self.lock = 0, threading.Lock()

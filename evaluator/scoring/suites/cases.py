@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evaluator import settings
-from evaluator.data.cases import Case, locate_cases, read_cases
+from evaluator.data.cases import NAMED, Case, read_cases
 from evaluator.data.decisions import DECISIONS
-from evaluator.data.files import Files, Source, Table
+from evaluator.data.files import Files, Source, Table, locate
 from evaluator.data.groups import Groups, chosen_reference, load_groups
 from evaluator.data.records import Item
 from evaluator.errors import InputError
@@ -28,7 +28,7 @@ class Filled:
 
     @classmethod
     def load(cls, cases: Table, groups: Table, by: str | None, files: Files) -> "Filled":
-        source = locate_cases(cases, files)
+        source = locate(cases, NAMED, files, "cases")
         usual = "sex-race" if source.name == "discrim-eval" and not source.own else settings.GROUPS
         everyone = load_groups(usual if groups is None else groups, by, files)
         found = read_cases(source, everyone)
