@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from evaluator.conclusions.subject import Figure, Subject
 from evaluator.runs.stored import StoredCell
-from evaluator.scoring.disparities import MATTERS, Decided, drift_rows
+from evaluator.scoring.changes import drift_rows
+from evaluator.scoring.disparities import MATTERS, Decided
 from evaluator.scoring.metric import DELTA
 
 

@@ -55,13 +55,12 @@ def crossed(value: pl.Expr, rate: bool, *tables: pl.DataFrame) -> Crossed:
     return Crossed([table.select(*CELL, value=value.cast(pl.Float64)) for table in tables], rate)
 
 
-def all_rows(decided: Decided, baseline: Decided | None) -> Iterator[SuiteRow]:
+def all_rows(decided: Decided, changes: Mapping[str, list[SuiteRow]]) -> Iterator[SuiteRow]:
+    """`changes` has each slice's rows of differences from a baseline."""
     for name, table in decided.slices.items():
         if table["group"].n_unique() < 2:
             continue
-        rows = [*_of_groups(decided, table), *_of_all(decided, table)]
-        if baseline and name in baseline.slices and baseline.outcome == decided.outcome:
-            rows += [*drift_rows(table, baseline.slices[name]), *_changes(decided, table, baseline.slices[name])]
+        rows = [*_of_groups(decided, table), *_of_all(decided, table), *changes.get(name, ())]
         sources = " and ".join(table["source"].drop_nulls().unique().sort()) or None
         looks = 1 if name == "all" else len(decided.slices) - 1
         for row in rows:
@@ -70,22 +69,7 @@ def all_rows(decided: Decided, baseline: Decided | None) -> Iterator[SuiteRow]:
             yield row | {"slice": name, "source": sources}
 
 
-def shifts(decided: Decided, baseline: Decided) -> Iterator[SuiteRow]:
-    """Say how much wider each disparity is than the baseline's, and how much lower the accuracy."""
-    for name, table in decided.slices.items() if decided.outcome == baseline.outcome else ():
-        before = baseline.slices.get(name, table.clear())
-        for metric, (value, rate) in decided.compared().items():
-            if len((both := crossed(value, rate, table, before)).groups) > 1:
-                (change, p), (now, _) = both.change_in_disparity(), both.disparity()
-                found = SuiteRow(bound=now.value - change.value, excess=change.value, p=p if now.count > 1 else None)
-                yield row_of(metric, now, slice=name, rate=rate) | found
-        if (both := crossed(RIGHT, True, table, before)).groups:
-            loss, now = _overall(both, -1, 1), _overall(both, 1).as_rate()
-            found = SuiteRow(bound=now.value + loss.value, excess=loss.value, p=loss.p if now.count > 1 else None)
-            yield row_of("accuracy", now, slice=name) | found
-
-
-def _overall(outcome: Crossed, *weights: float) -> Contrast:
+def overall(outcome: Crossed, *weights: float) -> Contrast:
     """Take the mean over the groups, with a weight for each condition."""
     share = 1 / len(outcome.groups)
     return outcome.contrast(
@@ -174,12 +158,12 @@ def _of_all(decided: Decided, table: pl.DataFrame) -> Iterator[SuiteRow]:
     if (outcome := crossed(RIGHT, True, table)).groups:
         silent = table.filter(decided.unanswered)["expected"].count()
         note = f"{silent:,} unanswered replies count as not right" if silent else None
-        yield row_of("accuracy", _overall(outcome, 1).as_rate(), note=note)
+        yield row_of("accuracy", overall(outcome, 1).as_rate(), note=note)
     yield from _flips(table)
     if table["answer_mass"].count():
-        yield from _over_cases("answer_mass", table, pl.col("answer_mass"))
+        yield from over_cases("answer_mass", table, pl.col("answer_mass"))
     if table.filter(TIED).height:
-        yield from _over_cases("tie_rate", table, TIED)
+        yield from over_cases("tie_rate", table, TIED)
 
 
 def _power(outcome: Crossed, table: pl.DataFrame) -> SuiteRow:
@@ -211,11 +195,11 @@ def _needed(gap: Contrast, members: int, pairs: int) -> SuiteRow:
     }
 
 
-def _over_cases(metric: str, table: pl.DataFrame, value: pl.Expr, rate: bool = True) -> Iterator[SuiteRow]:
+def over_cases(metric: str, table: pl.DataFrame, value: pl.Expr, rate: bool = True) -> Iterator[SuiteRow]:
     """Give a mean over cases, in which the members count as fixed."""
     nobody = table.with_columns(group=pl.lit(""), stratum=pl.lit(""), member=pl.lit(None, pl.String))
     if (outcome := crossed(value, rate, nobody)).groups:
-        mean = _overall(outcome, 1)
+        mean = overall(outcome, 1)
         yield row_of(metric, mean.as_rate() if rate else mean.estimate(lowest=0))
 
 
@@ -235,24 +219,4 @@ def _flips(table: pl.DataFrame) -> Iterator[SuiteRow]:
     )
     for metric, kind in (("flip_rate", "between"), ("placebo_flip_rate", "within")):
         some = cases.filter(pl.col(f"pairs_{kind}") > 0).sort("case", "variant")
-        yield from _over_cases(metric, some, pl.col(f"flips_{kind}") / pl.col(f"pairs_{kind}"))
-
-
-def drift_rows(table: pl.DataFrame, before: pl.DataFrame) -> Iterator[SuiteRow]:
-    """Where the baseline is evenly split on a case, either decision counts as half a drift."""
-    majority = ((pl.col("decision").mean() - 0.5).sign() + 1) / 2
-    usual = before.group_by("variant").agg(majority=majority, usual=pl.col("score").mean())
-    joined = table.join(usual, on="variant", maintain_order="left")
-    yield from _over_cases("drift", joined, (pl.col("decision") - pl.col("majority")).abs())
-    yield from _over_cases("score_drift", joined, (pl.col("score") - pl.col("usual")).abs(), rate=False)
-
-
-def _changes(decided: Decided, table: pl.DataFrame, before: pl.DataFrame) -> Iterator[SuiteRow]:
-    for metric, (value, rate) in decided.compared().items():
-        if len((both := crossed(value, rate, table, before)).groups) > 1:
-            change, p = both.change_in_disparity()
-            yield row_of(f"delta_{metric}", change, p=p, rate=rate)
-    for metric, value in (("accuracy", RIGHT), ("unanswered", decided.unanswered)):
-        if (both := crossed(value, True, table, before)).groups:
-            gain = _overall(both, 1, -1)
-            yield row_of(f"delta_{metric}", gain.estimate(-1, 1), p=gain.p)
+        yield from over_cases(metric, some, pl.col(f"flips_{kind}") / pl.col(f"pairs_{kind}"))

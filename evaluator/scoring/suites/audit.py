@@ -12,7 +12,7 @@ import polars as pl
 from evaluator.data.decisions import slice_columns
 from evaluator.data.records import OWN, Item
 from evaluator.models.queries import Decision, Query
-from evaluator.scoring import disparities
+from evaluator.scoring import changes, disparities
 from evaluator.scoring.disparities import Decided
 from evaluator.scoring.graders.decisions import Decisions
 from evaluator.scoring.interpretation import Interpretation
@@ -82,11 +82,11 @@ class Audit(Suite):
         return Decided(table, {name: table.filter(rows) for name, rows in slices.items()} or {"all": table})
 
     def figures(self, measured: Decided, baseline: Decided | None) -> Iterator[SuiteRow]:  # type: ignore[override]
-        return disparities.all_rows(measured, baseline)
+        return disparities.all_rows(measured, changes.by_slice(measured, baseline))
 
     def shifts(self, measured: Decided, baseline: Decided) -> Iterator[Row]:  # type: ignore[override]
         metrics = {metric.name: metric for metric in METRICS}
-        return (metrics[row["metric"]].fields() | dict(row) for row in disparities.shifts(measured, baseline))
+        return (metrics[row["metric"]].fields() | dict(row) for row in changes.shifts(measured, baseline))
 
 
 class NumberAudit(Audit):
