@@ -23,7 +23,8 @@ LEVELS = {
     "suppression": 5,
 }
 LEVELS |= {"migrations": 6, "runs": 7, "arguments": 8, "conclusions": 8, "report": 9, "trials": 10}
-LEVELS |= {"commands": 11, "cli": 12}
+# The commands call the exports to other tools, while a trainer's callback calls the commands.
+LEVELS |= {"integrations": 10, "commands": 11, "integrations.trainer": 12, "cli": 13}
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")
@@ -42,6 +43,10 @@ def imported(nodes):
             yield name if name in MODULES else name.rpartition(".")[0] or "cli"  # the public API is for cli alone
 
 
+def layer(module):
+    return module if module in LEVELS else module.split(".")[0]
+
+
 def test_a_package_imports_only_from_those_below_it():
     edges = {
         (module, target)
@@ -49,7 +54,7 @@ def test_a_package_imports_only_from_those_below_it():
         for target in imported(ast.walk(ast.parse(path.read_text())))
     }
     assert ("commands.sweep", "runs.runner") in edges
-    packages = [(module, target, module.split(".")[0], target.split(".")[0]) for module, target in edges]
+    packages = [(module, target, layer(module), layer(target)) for module, target in edges]
     assert not [(module, target) for module, target, a, b in packages if a != b and LEVELS[a] <= LEVELS[b]]
 
 

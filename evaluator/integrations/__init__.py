@@ -1,0 +1,1 @@
+"""One file for each other tool that we plug into."""
