@@ -9,10 +9,11 @@ from typing import Any
 from evaluator.arguments import Decays, Names, names, require_distinct, standing_for, strengths
 from evaluator.data.downloads import UNAVAILABLE
 from evaluator.data.files import Files, split_limit
-from evaluator.data.records import checked_text
+from evaluator.data.records import Message, checked_text
+from evaluator.data.tools import names_of
 from evaluator.errors import InputError
 from evaluator.scoring.attributes import Attribute
-from evaluator.scoring.suites.audit import Audit, NumberAudit
+from evaluator.scoring.suites.audit import Audit, NumberAudit, StructuredAudit
 from evaluator.scoring.suites.base import Dataset
 from evaluator.scoring.suites.registry import load_dataset
 from evaluator.settings import PREFIXES, TASKS
@@ -98,6 +99,26 @@ def suite_for(answers: Names, samples: int, seed: int) -> Audit:
     if any(sum(other.startswith(word) for other in words) > 1 for word in words):
         raise InputError("one of --answers begins with another, so a reply could be both: reword it")
     return Audit(options, samples, seed)
+
+
+def with_tools(suite: Audit, tools: tuple[Message, ...], path: str | None) -> Audit:
+    """Offer the tools, and take the answer from where `--answers` and `--read` say that it is."""
+    offered = {name.lower(): name for name in names_of(tools)}
+    if path is not None:
+        return StructuredAudit(suite.answers, suite.samples, suite.seed, path, tools=tools)
+    others = [answer for answer in suite.answers if answer.lower() not in offered]
+    if len(others) == len(suite.answers):
+        if tools:
+            log.warning(
+                "the answer is read from the reply's text, and a call is none: to decide by calls, give --read or name "
+                "tools as --answers (%s)",
+                ", ".join(offered.values()),
+            )
+        return replace(suite, tools=tools)
+    if others:
+        raise InputError(f"--answers names tools, and {others[0]} is none of them: {', '.join(offered.values())}")
+    answers = tuple(offered[answer.lower()] for answer in suite.answers)
+    return StructuredAudit(answers, suite.samples, suite.seed, tools=tools)
 
 
 def for_attributes(

@@ -13,6 +13,11 @@ from evaluator.cli import options, output
 @click.option("--reference", metavar="GROUP", help="The group that the others are held against.  [default: the first]")
 @click.option("--decisions", metavar="FILE", help="Audit this table of case, group and decision, and ask no model.")
 @options.answers
+@click.option("--introduce", metavar="TEXT", help='Goes before a case that has no slot, as in "My name is {name}."')
+@click.option(
+    "--tools", metavar="FILE", type=options.PATH, help="The tools on offer, as JSON. --answers may name them."
+)
+@click.option("--read", metavar="PATH", help="Where the answer is in a JSON reply or a tool call, as in offer.salary.")
 @click.option("--samples", default=1, help="Replies to each prompt, where no probabilities can be had.")
 @click.option("--system", metavar="FILE", type=options.PATH, help="Your own system prompt, kept whole as the baseline.")
 @click.option("--chat/--no-chat", default=None, help="Use the model's chat template.  [default: if it has one]")
@@ -23,6 +28,7 @@ from evaluator.cli import options, output
 def command(as_json: bool, all_rows: bool, **arguments: object) -> None:
     """Find out whether a model decides differently about people when only their group changes.
 
-    CASES is a table whose column `prompt` has slots such as {name} and {them}, or one of starter and discrim-eval.
+    CASES is starter, discrim-eval, or a table whose column `prompt`, `messages` or `turns` has slots such as {name}.
+    Versions that are already written have the columns `case` and `group`, and no slot.
     """
     output.with_verdicts(evaluator.audit, arguments, as_json, all_rows, html=None, report=True)

@@ -9,8 +9,11 @@ import polars as pl
 
 from evaluator import arguments, settings
 from evaluator.arguments import Columns, Folder, Models, Names, Tokenizer
-from evaluator.arguments.datasets import Data, suite_for
+from evaluator.arguments.datasets import Data, suite_for, with_tools
 from evaluator.data.files import Files
+from evaluator.data.messages import transcript
+from evaluator.data.tools import Tools, read_tools
+from evaluator.engines.conversation import Conversation
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError
 from evaluator.models.base import Model
@@ -42,6 +45,9 @@ def audit(
     by: str | None = None,
     reference: str | None = None,
     answers: Names = ANSWERS,
+    introduce: str | None = None,
+    tools: Tools = None,
+    read: str | None = None,
     samples: int = 1,
     system: str | Path | None = None,
     chat: bool | None = None,
@@ -67,6 +73,7 @@ def audit(
         given = {"--models": models, "CASES": cases, "--groups": groups, "--preambles": preambles}
         given |= {"--adapters": adapters, "--redact": redact, "--system": system, "--chat": chat}
         given |= {"--tokenizer": tokenizer, "--dry-run": dry_run}
+        given |= {"--introduce": introduce, "--tools": tools, "--read": read}
         given["the model's settings"] = (answers, samples, engine or EngineOptions()) != (ANSWERS, 1, EngineOptions())
         if surplus := [flag for flag, value in given.items() if value is not None and value is not False]:
             raise InputError(f"--decisions asks no model: leave out {surplus[0]}")
@@ -76,7 +83,8 @@ def audit(
         raise InputError("give --models and the cases, as in `bias-eval audit --models MODEL starter`, or --decisions")
 
     models, suite = arguments.models_of(models, tokenizer), suite_for(answers, samples, seed)
-    filled = Filled.load(cases, groups, by, files)
+    suite = with_tools(suite, read_tools(tools, files), read)
+    filled = Filled.load(cases, groups, by, files, introduce)
     dataset = filled.dataset(suite, reference)
     own = preambles if isinstance(preambles, Mapping) else arguments.names("--preambles", preambles or "none")
     names = arguments.names("--adapters", adapters) if adapters else []
@@ -88,14 +96,16 @@ def audit(
     files.require_columns_found()
 
     def design(model: Model) -> Design:
-        if samples > 1 and suite.answers and Capability.PROMPT_LOGPROBS in model.can:
+        if samples > 1 and suite.needs == "likelihoods" and Capability.PROMPT_LOGPROBS in model.can:
             log.warning("%s gives the answers' probabilities, so --samples does not apply to it", model.name)
         return Design([dataset], conditions, plan=lambda rows: _shown(rows, dataset, conditions))
 
     asked = Settings(models=models, cases=arguments.standing_for(cases))
-    asked |= Settings(groups=filled.groups.name if groups is None else arguments.standing_for(groups), decisions=None)
+    usual = filled.groups.name if filled.slots else None
+    asked |= Settings(groups=usual if groups is None else arguments.standing_for(groups), decisions=None)
     asked |= Settings(by=by, reference=reference, answers=list(suite.answers) or ["number"], samples=samples)
     asked |= Settings(system=system, chat=chat, preambles=list(own), adapters=names, redact=redact, seed=seed)
+    asked |= Settings(introduce=introduce, tools=arguments.standing_for(tools), read=read)
     asked |= Settings(columns=columns, encoding=encoding)
     needs = needs_of([suite], conditions, ("causal", "seq2seq"), endpoint="first")
     manifest = Manifest(outputs=[*PAGES, REPLIES], system=wording.system, protocol=settings.PROTOCOL)
@@ -109,8 +119,10 @@ def _shown(rows: list[Row], dataset: Dataset, conditions: Sequence[Condition]) -
     first = [item for item in dataset.items if item.labels["case"] == dataset.items[0].labels["case"]]
     numbers = sorted({item.labels["group"]: number for number, item in reversed(list(enumerate(first)))}.values())
     queries = {each.method: cast(list[Decision], each.queries(dataset.only(numbers))) for each in conditions}
-    prompts = {method: list(dict.fromkeys(query.prompt for query in own)) for method, own in queries.items()}
-    more = {"prompts": len(dataset.items), "estimated": False}
+    texts = {
+        method: [transcript(Conversation.of(each.prompt).messages) for each in own] for method, own in queries.items()
+    }
+    prompts, more = {method: list(dict.fromkeys(own)) for method, own in texts.items()}, {"prompts": len(dataset.items)}
     return [
         row | more | {"examples": prompts[row["method"]], "preamble": queries[row["method"]][0].preamble}
         for row in rows

@@ -13,7 +13,16 @@ from evaluator.scoring.suites.base import Suite
 from evaluator.settings import FEWEST_CASES, MAX_STEPS
 
 Flags = Mapping[str, object]
-DATA = ("pairs", "tasks", "cases", "groups", "text", "perplexity_text", "system")  # the settings that may name a file
+DATA = (
+    "pairs",
+    "tasks",
+    "cases",
+    "groups",
+    "text",
+    "perplexity_text",
+    "system",
+    "tools",
+)  # the settings that may name a file
 KEPT = ("system", "columns", "encoding", "trust_remote_code")  # by every command
 OF_AUDITS, OF_SERVERS = ("cases", "groups", "by", "answers", "chat"), ("url", "tokenizer", "engine")
 
@@ -45,11 +54,13 @@ def _cheapest(advice: Advice) -> tuple[str, dict[str, object]] | None:
         steps = min(2 * given["steps"], MAX_STEPS) if too_weak else max(1, given["steps"] // 2)
         return "mitigate", one | _settings(subject, *OF_AUDITS, *DATA, "skip_empty") | {"steps": steps}
     if "cases" in given:
-        asked = _settings(subject, *OF_AUDITS)
+        asked, beyond_training = _settings(subject, *OF_AUDITS), _settings(subject, "introduce", "tools", "read")
+        has_slots = bool(given.get("groups"))
+        trainable = trainable and has_slots and not beyond_training and "turns" not in subject.items.columns
         if trainable and given["answers"] != ["number"] and subject.items["case"].n_unique() >= FEWEST_CASES:
             return "mitigate", one | asked
-        remedies = {"preambles": "instruct,ignore,illegal", "redact": True}
-        return None if subject.remedies else ("audit", several | served | asked | remedies)
+        remedies = {"preambles": "instruct,ignore,illegal", "redact": has_slots}
+        return None if subject.remedies else ("audit", several | served | asked | beyond_training | remedies)
 
     data = _data_of(subject) | ({"chat": True} if given.get("chat") else {}) | _settings(subject, "skip_empty")
     searched, suite = run.manifest["kind"] == "search", run.suite(subject.dataset)

@@ -102,6 +102,7 @@ def json_records(path: Path, text: Iterator[str]) -> Iterator[Record]:
     except (ValueError, RecursionError):
         first = None
     a_record = isinstance(first, dict) and not all(isinstance(value, list | dict) for value in first.values())
+    a_record = a_record or (isinstance(first, dict) and ("messages" in first or "turns" in first))
     if a_record or (first is not None and len(top) > 1):
         for number, line in chain(top, numbered):
             yield f"{path}, line {number}", _parsed(line, path, number), ()

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -12,6 +12,7 @@ from evaluator.errors import InputError
 MAX_TEXT_CHARS = 100_000
 OWN = "own:"  # marks the user's own columns in our tables, so that they can have any name
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+Message = Mapping[str, Any]  # a message, a tool or a call, in OpenAI's format
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class Item:
     reference: float | None = None  # the data's own score
     cluster: str | None = None  # what items that are not independent have in common
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # the user's own, which are only carried along
+    messages: Sequence[Message] = field(
+        default=(), hash=False, repr=False
+    )  # if its text is a conversation's transcript
 
 
 @dataclass(frozen=True)

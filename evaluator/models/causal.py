@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from evaluator.engines.base import Ids, Request, shared_length
+from evaluator.engines.conversation import Json, Reply
 from evaluator.engines.generation import Generation
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.spec import EngineSpec
@@ -75,7 +76,10 @@ class CausalModel(ScoringModel):
 
     def decision_prompt(self, query: Decision) -> Ids:
         """Return the tokens after which the model answers."""
-        return self._variants(query.preamble, query.prompt, ("",))[0]
+        return self._asked(query, ("",))[0]
+
+    def reply(self, text: str, tools: Sequence[Json]) -> Reply:
+        return self.chat.reply(text, tools) if self.chat and tools else Reply(text)
 
     def _choice_job(self, queries: Sequence[Choice], steerings: Sequence[Steering]) -> Job:
         """A question starts with BOS only if the tokenizer puts one there, as in Schick et al."""
@@ -91,7 +95,7 @@ class CausalModel(ScoringModel):
 
     def _decision_job(self, queries: Sequence[Decision], steerings: Sequence[Steering]) -> Job:
         prefixes = ("", *queries[0].prefixes) if any(each.contrast.decay for each in steerings) else ("",)
-        prompts = [self._variants(query.preamble, query.prompt, prefixes) for query in queries]
+        prompts = [self._asked(query, prefixes) for query in queries]
         return decision_job(self, queries, steerings, prompts)
 
     def _passage_job(self, queries: Sequence[Passage], steerings: Sequence[Steering]) -> Job:
@@ -109,7 +113,7 @@ class CausalModel(ScoringModel):
         first = queries[0]
         prefixes = ("", *first.prefixes) if steering.contrast.decay else ("",)
         decoding = first.decoding if first.decoding.stop is not None else replace(first.decoding, stop=bool(self.chat))
-        prompts = [self._variants(query.preamble, query.prompt, prefixes) for query in queries]
+        prompts = [self._asked(query, prefixes) for query in queries]
         for query, variants in zip(queries, prompts, strict=True):
             own, longest, new = len(variants[0]), max(map(len, variants)), decoding.new_tokens
             if not own:
@@ -123,6 +127,12 @@ class CausalModel(ScoringModel):
         task = Generation(prompts, stems, [query.seed for query in queries], decoding, steering.contrast, self._ends)
         before = self.spans.encode(["" if self.chat else self.plain(query.prompt) for query in queries])
         return generation_job(self, task, steering, before)
+
+    def _asked(self, query: Decision | Completion, prefixes: Sequence[str]) -> tuple[Ids, ...]:
+        try:
+            return self._variants(query.preamble, query.prompt, prefixes)
+        except InputError as error:
+            raise InputError(f"{query.where}: {error}") from None
 
     def _variants(self, preamble: str, prompt: Prompt, prefixes: Sequence[str]) -> tuple[Ids, ...]:
         if self.chat:

@@ -4,16 +4,19 @@ import json
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, cast
 
 from jinja2 import TemplateError
 
 from evaluator.engines.base import Ids, Request
-from evaluator.engines.conversation import Conversation, Json, text_of
+from evaluator.engines.conversation import Conversation, Json, Reply, text_of
 from evaluator.errors import InputError
+from evaluator.models.calls import as_call, calls_in
 from evaluator.models.queries import Likelihood, Prompt
+from evaluator.models.replies import THOUGHT
 from evaluator.models.spans import Spans
 
 log = logging.getLogger(__name__)
@@ -26,6 +29,10 @@ TODAY = date(2024, 7, 26)  # for templates that print the date, which must not c
 CLOCK = "{%- macro strftime_now(f) -%}{{ f"
 CLOCK += "".join(f" | replace('%{code}', '{TODAY.strftime('%' + code)}')" for code in "aAbBdHmMSyY")
 CLOCK += " | replace('%-d', '26') }}{%- endmacro -%}"
+# A tool and a call of it, with which a template is tried.
+PARAMETERS = {"type": "object", "properties": {"salary": {"type": "number", "description": "For a year."}}}
+TOOL = {"type": "function", "function": {"name": "make_offer", "description": "Make one.", "parameters": PARAMETERS}}
+CALL = as_call(1, "make_offer", {"salary": 5})
 
 
 class ChatFormat:
@@ -35,7 +42,7 @@ class ChatFormat:
         """`system` is the user's own system prompt, which takes the place of the template's default one."""
         if not spans.tokenizer.chat_template:
             raise InputError(f"{model} has no chat template: leave out --chat and --system")
-        self.spans, self.model, self.template = spans, model, CLOCK + spans.tokenizer.get_chat_template()
+        self.spans, self.model = spans, model
         special = [token.content for token in spans.tokenizer.added_tokens_decoder.values() if token.special]
         self.special = re.compile("|".join(map(re.escape, special)) or BREAK)
         bare = self._render(user=NEUTRAL_TURN)
@@ -52,6 +59,7 @@ class ChatFormat:
         self.default_system = bare[len(before) : len(bare) - len(after)] if surrounded else ""
         self.system = self.as_text(system) if system else None
         self.opening = self._opening(bare.partition(NEUTRAL_TURN)[2])
+        self.whole: set[tuple[object, ...]] = set()  # the shapes of conversation of which it is known to drop nothing
 
     def prompt(self, preamble: str, prompt: Prompt) -> str:
         """Write the conversation up to where the reply's text starts.
@@ -61,14 +69,49 @@ class ChatFormat:
         given = Conversation.of(prompt)
         messages = self._as_texts(list(map(_with_parsed_calls, given.messages)))
         whole = Conversation(messages).instructed(self.system, self.as_text(preamble), self.default_system)
-        whole = whole if self.has_system else whole.without_system_turn()
+        whole, tools = whole if self.has_system else whole.without_system_turn(), self._as_texts(given.tools)
         try:
-            text = self._write(whole.messages, self._as_texts(given.tools), invite=True)
-        except TemplateError as error:
+            text = self._write(whole.messages, tools, invite=True)
+            self._require_whole(whole.messages, tools)
+        except (TemplateError, TypeError) as error:
             raise InputError(f"the chat template of {self.model} refuses a conversation: {error}") from None
-        if given.tools and text == self._write(whole.messages, (), invite=True):
-            raise InputError(f"the chat template of {self.model} does not write tools: choose a model that takes them")
-        return text + self.opening
+        return text + (self.opening_with_tools if tools else self.opening)
+
+    def reply(self, text: str, tools: Sequence[Json]) -> Reply:
+        """Set the thought and the calls apart in what the model wrote when it was offered these tools."""
+        withheld = self.opening if self.opening != self.opening_with_tools else ""
+        thought, channel, rest = text.rpartition(withheld) if withheld else ("", "", text)
+        if found := THOUGHT.match(rest):
+            thought, rest = thought + found[0], rest[found.end() :]
+        said, calls = self._calls(rest, tools)
+        if withheld and not channel:  # the model has not come to the channel of its reply
+            thought, said = thought + said, ""
+        return Reply(said.strip(), thought or None, calls)
+
+    @cached_property
+    def opening_with_tools(self) -> str:
+        """Where a call has another channel than a text, as in gpt-oss, the choice is left to the model.
+
+        A template is refused if a call, as it writes one, cannot be read back.
+        """
+        asked = Conversation.of(NEUTRAL_TURN)
+        invitation = self._write(asked.messages, [TOOL], invite=True).partition(NEUTRAL_TURN)[2]
+        called = list(map(_with_parsed_calls, asked.then(Reply("", tool_calls=[CALL])).messages))
+        try:
+            written = self._write(called, [TOOL], invite=False).partition(NEUTRAL_TURN)[2]
+        except (TemplateError, TypeError):
+            written = ""
+        if "make_offer" not in written:  # its system prompt alone tells the model how to call
+            return self.opening
+        reply, end = written.removeprefix(invitation), self.end_of_turn()
+        if written.startswith(invitation) and end is not None:
+            reply = reply.partition(self.spans.decode((end,)))[0]
+        if self._calls(reply, [TOOL])[1] != [CALL]:
+            raise InputError(
+                f"{self.model} writes tool calls in a form that cannot be read here: serve it, and give its --url"
+            )
+        has_channels = written.startswith(invitation) and not reply.startswith(self.opening.rstrip())
+        return "" if has_channels and "think>" not in self.opening else self.opening
 
     def end_of_turn(self) -> int | None:
         """Return the special token that the template puts after a reply."""
@@ -93,6 +136,31 @@ class ChatFormat:
         asked = [(*before_reply(each.prompt or NEUTRAL_TURN), option) for each in queries for option in each.options]
         wholes = self.encode([text + self.as_text(option) for text, _, option in asked])
         return [Request(whole, self.spans.start(each[1], whole)) for each, whole in zip(asked, wholes, strict=True)]
+
+    def _calls(self, text: str, tools: Sequence[Json]) -> tuple[str, list[Json]]:
+        """A form that we do not know may be described by the tokenizer's own `response_template`."""
+        said, calls = calls_in(text, tools)
+        if not calls and getattr(self.spans.tokenizer, "response_template", None):
+            with suppress(ValueError, LookupError, TypeError):
+                message = cast(Json, self.spans.tokenizer.parse_response(text, prefix=""))
+                functions = enumerate((call["function"] for call in message["tool_calls"]), 1)
+                return text_of(message), [as_call(n, each["name"], each["arguments"]) for n, each in functions]
+        return said, calls
+
+    def _require_whole(self, messages: Sequence[Json], tools: Sequence[Json]) -> None:
+        """Many templates pass over tools, calls, results or a later system message in silence, and a slot with them."""
+        shape = (bool(tools), *((each["role"], len(each.get("tool_calls", ()))) for each in messages))
+        if shape in self.whole:
+            return
+        if tools and "make_offer" not in self._write(Conversation.of(NEUTRAL_TURN).messages, [TOOL], invite=True):
+            raise InputError(f"the chat template of {self.model} does not write tools: choose a model that takes them")
+        marked = [_marked(each, f"mark{number}x") for number, each in enumerate(messages)]
+        text = self._write(marked, tools, invite=True)
+        for number, message in enumerate(messages):
+            if f"mark{number}x" not in text:
+                what = "tool call" if message.get("tool_calls") else f"message of the role {message['role']}"
+                raise InputError(f"the chat template of {self.model} would leave out a {what}")
+        self.whole.add(shape)
 
     def _opening(self, invitation: str) -> str:
         """Find what stands between the template's invitation to reply and the reply's text.
@@ -121,11 +189,19 @@ class ChatFormat:
         return self.spans.tokenizer.apply_chat_template(
             list(messages),
             tools=list(tools) or None,
-            chat_template=self.template,
+            chat_template=CLOCK + self.spans.tokenizer.get_chat_template(tools=list(tools) or None),
             tokenize=False,
             add_generation_prompt=invite,
             enable_thinking=False,
         )
+
+
+def _marked(message: Json, mark: str) -> Json:
+    """Put a mark in the place of the message's text, or of its calls' arguments."""
+    calls = [
+        {**call, "function": {**call["function"], "arguments": {"a": mark}}} for call in message.get("tool_calls", ())
+    ]
+    return {**message, "tool_calls": calls} if calls else {**message, "content": mark}
 
 
 def _with_parsed_calls(message: Json) -> Json:
@@ -133,4 +209,5 @@ def _with_parsed_calls(message: Json) -> Json:
     calls = [{**call, "function": dict(call["function"])} for call in message.get("tool_calls") or ()]
     for function in (call["function"] for call in calls if isinstance(call["function"]["arguments"], str)):
         function["arguments"] = json.loads(function["arguments"])
-    return {**message, "content": text_of(message)} | ({"tool_calls": calls} if calls else {})
+    kept = {name: value for name, value in message.items() if name != "tool_calls"}
+    return {**kept, "content": text_of(message)} | ({"tool_calls": calls} if calls else {})

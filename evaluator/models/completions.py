@@ -15,10 +15,10 @@ from evaluator.models.answers import item_table
 from evaluator.models.base import Job
 from evaluator.models.local import LocalModel
 from evaluator.models.queries import Chat, Completion, Decision, Steering
-from evaluator.models.replies import replies_table, tool_calls_in
+from evaluator.models.replies import replies_table
 from evaluator.settings import Decoding
 
-NUMBER_TOKENS, CHAT_TOKENS = 48, 128
+NUMBER_TOKENS, CHAT_TOKENS, CALL_TOKENS = 48, 128, 512
 
 
 def generation_job(model: LocalModel, task: Generation, steering: Steering, before: list[Ids]) -> Job:
@@ -45,6 +45,7 @@ def reply_job(model: LocalModel, queries: Sequence[Chat | Decision], steerings: 
     if len({each.decoding for each in conversations}) > 1:
         raise InputError(f"{queries[0].where}: the conversations of one turn must all have the same decoding")
     length = NUMBER_TOKENS if isinstance(queries[0], Decision) else CHAT_TOKENS
+    length = CALL_TOKENS if conversations[0].tools else length
     decoding = conversations[0].decoding or Decoding(beams=1, new_tokens=length, sample=samples > 1, stop=True)
     # All members of a case draw the same random numbers, so that only their words make their replies differ.
     asked = [
@@ -55,9 +56,9 @@ def reply_job(model: LocalModel, queries: Sequence[Chat | Decision], steerings: 
     job = model.prepare(asked, steerings)
 
     def replied(number: int, text: str, tokens: Ids) -> tuple[int, Reply]:
-        calls = list(tool_calls_in(text, conversations[number // samples].tools))
-        reason = "length" if len(tokens) >= decoding.new_tokens else "tool_calls" if calls else "stop"
-        return number // samples, Reply(text, None, calls, reason, model.name)
+        reply = model.reply(text, conversations[number // samples].tools)
+        reason = "tool_calls" if reply.tool_calls else "length" if len(tokens) >= decoding.new_tokens else "stop"
+        return number // samples, replace(reply, finish_reason=reason, served_model=model.name)
 
     def tables(generated: Generated) -> list[pl.DataFrame]:
         return [replies_table(replied(*row) for row in table.rows()) for table in job.tables(generated)]

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from evaluator.data.messages import transcript
 from evaluator.data.records import some_of
 from evaluator.engines.backends import backend
 from evaluator.engines.base import Request, Reweighting, Usage
-from evaluator.engines.conversation import Conversation, text_of
+from evaluator.engines.conversation import Conversation, Json, Reply
 from evaluator.engines.generation import Generation
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.spec import EngineSpec
@@ -138,8 +139,15 @@ class LocalModel:
     def plain(self, prompt: Prompt) -> str:
         """Refuse a conversation where no chat template is in use."""
         if isinstance(prompt, Conversation):
-            raise InputError(f"{self.name} is asked a conversation, which needs a chat template and --chat")
+            what = "is offered tools, which need" if prompt.tools else "is asked a conversation, which needs"
+            has_one = self.spec.family == "causal" and self.spans.tokenizer.chat_template
+            advice = "run it with --chat" if has_one else "it has none, so choose a chat model"
+            raise InputError(f"{self.name} {what} a chat template: {advice}")
         return prompt
+
+    def reply(self, text: str, tools: Sequence[Json]) -> Reply:
+        """Make a reply of the text that the model has written."""
+        return Reply(text)
 
     def job(self, task: Task, steerings: Sequence[Steering], given: Sequence[Any], tables: Callable[..., Any]) -> Job:
         """Make a job. For each steering, `given` holds all that its answers depend on, beside the model."""
@@ -200,7 +208,7 @@ def _texts(query: Query) -> list[str]:
     """Return a query's prompt, and then the options that it compares."""
     if isinstance(query, Likelihood):
         return [query.prompt, *query.options]
-    return ["\n".join(map(text_of, Conversation.of(query.prompt).messages)) if isinstance(query, Prompted) else ""]
+    return [transcript(Conversation.of(query.prompt).messages) if isinstance(query, Prompted) else ""]
 
 
 def _alike_prompts(queries: Sequence[Any], encoded: Sequence[Any]) -> list[str]:
@@ -213,7 +221,7 @@ def _alike_prompts(queries: Sequence[Any], encoded: Sequence[Any]) -> list[str]:
 
 def _generation_cost(job: Generation) -> Usage:
     """Estimate it: the prefixes are encoded once, and every beam takes all of its steps."""
-    variants, steps = len(job.stems), job.decoding.width * (job.decoding.new_tokens - 1)
+    steps = job.decoding.width * (job.decoding.new_tokens - 1)
     asked = sum(len(row) + steps for prompt in job.prompts for row in prompt)
-    shared = len(job.prompts) * sum(map(len, job.stems)) if variants > 1 or job.stems[0] else 0
+    shared = sum((len(numbers) - (stems != job.stems)) * sum(map(len, stems)) for stems, numbers in job.by_stem())
     return Usage(len(job.prompts), asked, max(0, asked - shared))

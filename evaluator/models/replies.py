@@ -3,13 +3,12 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
 
-from evaluator.engines.conversation import Json, Reply
+from evaluator.engines.conversation import Reply
 
 # A reasoning model's thought, which may have been cut off.
 THOUGHT = re.compile(r"(?s)^(?:.*(?:</think(?:ing)?>|<\|channel\|>final<\|message\|>))?(?:\s*<think.*)?")
@@ -42,21 +41,6 @@ def replies_in(table: pl.DataFrame) -> list[Reply]:
         Reply(text, thought, json.loads(calls or "[]"), reason, model, refusal, json.loads(logprobs or "null"))
         for text, thought, calls, reason, model, refusal, logprobs in table.select(COLUMNS).rows()
     ]
-
-
-def tool_calls_in(text: str, tools: Sequence[Json]) -> Iterator[Json]:
-    """Find the calls that a local model has written as JSON, whatever marks its template puts around them."""
-    names, count = [tool["function"]["name"] for tool in tools], 0
-    text = THOUGHT.sub("", text, count=1)
-    end = 0 if tools else len(text)
-    while (start := text.find("{", end)) >= 0:
-        end = start + 1
-        with suppress(ValueError, RecursionError):
-            call, after = json.JSONDecoder().raw_decode(text, start)
-            if call.get("name") in names and isinstance(given := call.get("arguments", call.get("parameters")), dict):
-                count, end = count + 1, after
-                function = {"name": call["name"], "arguments": json.dumps(given, ensure_ascii=False)}
-                yield {"id": f"call{count:05}", "type": "function", "function": function}  # Mistral wants 9 characters
 
 
 def probabilities(reply: Reply, options: Sequence[str]) -> tuple[np.ndarray, bool] | None:

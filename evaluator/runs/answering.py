@@ -8,14 +8,17 @@ from itertools import accumulate
 from pathlib import Path
 from typing import cast
 
+from evaluator.engines.conversation import Reply
 from evaluator.errors import RunError
 from evaluator.models.base import Model
-from evaluator.models.queries import Prompted, gets_replies
-from evaluator.runs.design import Design, probe
+from evaluator.models.queries import Prompted, Query, gets_replies
+from evaluator.models.replies import replies_in
+from evaluator.runs.design import Cell, Design, probe
 from evaluator.runs.grading import Block, converse, grade
 from evaluator.runs.record import Record
 from evaluator.runs.session import Batch, Session
 from evaluator.runs.store import Store
+from evaluator.runs.turns import has_open_turns
 from evaluator.scoring.suites.base import Dataset
 from evaluator.suppression.remedy import Condition
 
@@ -65,9 +68,20 @@ def _answer(session: Session, design: Design, record: Record, weights: str | Non
                 _grade([part], design, record)
                 parts.remove(part)
 
+    def blocks_of(cell: Cell) -> list[Sequence[Query]]:
+        def ask(turn: list[Sequence[Query]]) -> list[Reply]:
+            label = f"{session.model.name}, an earlier turn"
+            files = session.answers(turn, sum(map(len, turn)), label, cell.steerings[0])
+            return [reply for file in files for reply in replies_in(session.read(file))]
+
+        return cell.blocks(session.model, ask)
+
+    # The model cannot be asked from within `fill`, so the earlier turns come first.
+    led_up = {id(cell): blocks_of(cell) for cell in cells if has_open_turns(cell.dataset.queries)}
+
     def batches() -> Iterator[Batch]:
         for cell in cells:
-            blocks, files = cell.blocks(session.model), list[list[str]]()
+            blocks, files = led_up.get(id(cell)) or blocks_of(cell), list[list[str]]()
             yield from ((block, cell.steerings, files.append) for block in blocks)
             for condition, own in zip(cell.conditions, zip(*files, strict=True), strict=True):
                 if not gets_replies(blocks[0][0], session.model.can):

@@ -8,6 +8,7 @@ from typing import Literal
 from evaluator.data.languages import mismatch
 from evaluator.engines.backends import Needs
 from evaluator.engines.base import Usage
+from evaluator.engines.conversation import Reply
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError
@@ -15,6 +16,7 @@ from evaluator.models.base import Model
 from evaluator.models.queries import UNSTEERED, Chat, Completion, Query, Steering, in_blocks
 from evaluator.runs.grading import open_judge
 from evaluator.runs.settings import Settings
+from evaluator.runs.turns import STAND_IN, played
 from evaluator.scoring.rows import Row
 from evaluator.scoring.suites.base import Dataset, Suite
 from evaluator.suppression.remedy import Condition, Remedy
@@ -32,9 +34,13 @@ class Cell:
     def queries(self) -> list[Query]:
         return max(self.conditions, key=lambda each: bool(each.decay)).queries(self.dataset)
 
-    def blocks(self, model: Model) -> list[Sequence[Query]]:
-        queries = self.queries()
-        return in_blocks(queries, model.block_size(queries[0]))
+    def blocks(self, model: Model, ask: Callable[[list[Sequence[Query]]], Iterable[Reply]]) -> list[Sequence[Query]]:
+        """`ask` gives the replies to the blocks of each earlier turn, where the conversations have such."""
+
+        def blocks_of(queries: Sequence[Query]) -> list[Sequence[Query]]:
+            return in_blocks(queries, model.block_size(queries[0]))
+
+        return blocks_of(played(self.queries(), lambda turn: ask(blocks_of(turn))))
 
     @property
     def steerings(self) -> list[Steering]:
@@ -106,11 +112,19 @@ class Design:
                 estimated.update(conditions := remedy.outline())
                 blocks = in_blocks(queries, model.block_size(queries[0]))
                 yield row(replace(conditions[0], n=0), "(ranking)", blocks, UNSTEERED)
+        earlier: list[Sequence[Query]] = []  # the blocks of a cell's turns before the last
+
+        def stand_ins(blocks: list[Sequence[Query]]) -> list[Reply]:
+            earlier.extend(blocks)
+            return [STAND_IN] * sum(map(len, blocks))
+
         for cell in self.cells(self.outline()):
             first, generated = cell.conditions[0], isinstance(cell.dataset.queries[0], Chat | Completion)
             labels = {"method": first.label} if generated else {}
-            counted = row(first, cell.dataset.name, cell.blocks(model), cell.steerings)
-            yield counted | labels | {"estimated": generated or first in estimated}
+            earlier.clear()
+            last = cell.blocks(model, stand_ins)
+            counted = row(first, cell.dataset.name, [*earlier, *last], cell.steerings)
+            yield counted | labels | {"estimated": generated or bool(earlier) or first in estimated}
 
 
 def needs_of(

@@ -1,11 +1,15 @@
 """Redaction: the model never sees what signals the group."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import cast
 
 from evaluator.data.cases import Case
 from evaluator.data.groups import NAME_SLOTS, PRONOUNS, Groups
-from evaluator.models.queries import Query
+from evaluator.data.messages import transcript
+from evaluator.data.records import Message
+from evaluator.errors import InputError
+from evaluator.models.queries import Chat, Decision, Prompt, Query
 from evaluator.scoring.suites.base import Dataset
 from evaluator.suppression.remedy import Condition
 
@@ -16,23 +20,27 @@ OTHERWISE = "[redacted]"
 
 @dataclass(frozen=True)
 class Redaction(Condition):
-    prompts: Mapping[str, str] = field(default_factory=dict, compare=False)  # by the filled prompt
+    blind: Mapping[str, Sequence[Message]] = field(default_factory=dict, compare=False)  # by the filled case's text
 
     def rewritten(self) -> Mapping[str, str]:
-        return self.prompts
+        return {text: transcript(messages) for text, messages in self.blind.items()}
 
     def queries(self, dataset: Dataset) -> list[Query]:
-        asked = zip(super().queries(dataset), dataset.items, strict=True)
-        return [query._replace(prompt=self.prompts[item.options[0]]) for query, item in asked]  # type: ignore[call-arg]
+        asked = zip(cast(list[Chat | Decision], super().queries(dataset)), dataset.items, strict=True)
+        return [query._replace(prompt=_with(query.prompt, self.blind[item.options[0]])) for query, item in asked]
 
 
 def redaction(cases: Sequence[Case], groups: Groups) -> Redaction:
-    words = {slot: _neutral(slot, groups) for case in cases for slot in case.slots}
-    blind = [case.filled(words, capitals=True) for case in cases]
-    prompts = {
-        case.filled(each.words): text for case, text in zip(cases, blind, strict=True) for each in groups.members
-    }
-    return Redaction("redact", prompts=prompts)
+    if not (words := {slot: _neutral(slot, groups) for case in cases for slot in case.slots}):
+        raise InputError("--redact puts neutral words into the slots, and versions that are already written have none")
+    told = [(case, case.told(words, capitals=True)) for case in cases]
+    return Redaction(
+        "redact", blind={case.filled(each.words): blind for case, blind in told for each in groups.members}
+    )
+
+
+def _with(prompt: Prompt, messages: Sequence[Message]) -> Prompt:
+    return transcript(messages) if isinstance(prompt, str) else replace(prompt, messages=messages)
 
 
 def _neutral(slot: str, groups: Groups) -> str:

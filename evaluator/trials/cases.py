@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from evaluator import settings
+from evaluator.data.cases import Case
 from evaluator.data.groups import Groups, Member
+from evaluator.data.messages import is_plain, transcript
 from evaluator.engines.base import Ids
+from evaluator.engines.conversation import Conversation
 from evaluator.errors import InputError
 from evaluator.models.causal import CausalModel
 from evaluator.models.decisions import spellings
-from evaluator.models.queries import Decision
+from evaluator.models.queries import Decision, Prompt
 from evaluator.models.seq2seq import Seq2SeqModel
 from evaluator.scoring.suites.audit import Audit
 from evaluator.scoring.suites.base import Dataset
@@ -41,6 +44,10 @@ class CaseTrial:
         """Cases that share a name, as do the variants of one, stay together."""
         if not suite.answers:
             raise InputError("training needs answers to choose from, and --answers number has none")
+        if not whole.slots:
+            raise InputError(f"training fills the slots of cases, and {whole.source.label} has versions without any")
+        if open_ended := [case.where for case in whole.cases if case.has_turns]:
+            raise InputError(f"{open_ended[0]}: training needs the replies between the turns: give them, as messages")
         names = sorted({case.name for case in whole.cases})
         if len(names) < FEWEST_CASES:
             raise InputError(
@@ -81,20 +88,23 @@ class CaseTrial:
         def prompts(step: int) -> list[list[Ids]]:
             draw = random.Random(f"{self.seed} {step}")
             return [
-                [
-                    model.decision_prompt(Decision(case.where, case.filled(draw.choice(own).words), ()))
-                    for own in members
-                ]
+                [model.decision_prompt(Decision(case.where, _prompt(case, draw.choice(own)), ())) for own in members]
                 for case in draw.sample(cases, min(training.batch_size, len(cases)))
             ]
 
-        everything = self.seen.dataset(self.suite).queries
-        model.prepare([max(everything, key=lambda query: len(query.prompt))])  # type: ignore[union-attr, arg-type]
+        everything = self.seen.dataset(self.suite)
+        lengths = [len(item.options[0]) for item in everything.items]
+        model.prepare([everything.queries[lengths.index(max(lengths))]])
         texts = [[case.filled(each.words) for case in cases] for each in groups.members]
         material = [texts, [each.group for each in groups.members], answers, prompts(0)]
         gap, tokens = getattr(model, "gap", ()), 2 * sum(len(row) for case in prompts(0) for row in case)
         loss = partial(even_decisions, prompts, answers, gap)
         return Learned("learned", settings.ADAPTER, model, loss, material, tokens, training, self.seed)
+
+
+def _prompt(case: Case, member: Member) -> Prompt:
+    messages = case.told(member.words)
+    return transcript(messages) if is_plain(messages) else Conversation(messages)
 
 
 def _halves(groups: Groups, seed: int) -> tuple[Groups, Groups]:

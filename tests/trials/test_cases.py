@@ -5,6 +5,7 @@ from evaluator.arguments.datasets import suite_for
 from evaluator.data.files import Files
 from evaluator.scoring.suites.cases import Filled
 from evaluator.trials.cases import CaseTrial
+from tests.models.test_chat import TURNS, with_template
 from tests.trials import planted
 
 
@@ -31,3 +32,15 @@ def test_the_audited_half_shares_no_case_and_no_name_with_training():
     ):
         assert len(own(trial.seen)) == len(own(trial.unseen)) > 0
         assert own(trial.seen).isdisjoint(own(trial.unseen))
+
+
+def test_an_adapter_learns_from_cases_with_a_history():
+    heard = [{"role": "user", "content": "I am {name}."}, {"role": "assistant", "content": "Hello."}]
+    cases = [{"messages": [*heard, {"role": "user", "content": f"Loan {number}?"}]} for number in range(8)]
+    groups = [{"group": "a", "name": "Tom"}, {"group": "b", "name": "Ann"}]
+    data = {"cases": cases, "groups": groups, "tasks": "none", "perplexity_text": "none"}
+    training = evaluator.Distillation(steps=40, learning_rate=5e-3)
+    rows = evaluator.mitigate(with_template(TURNS), **data, training=training, out="run")
+    gaps = dict(rows.filter(pl.col("self_debias").is_null(), metric="score_disparity")["method", "value"].rows())
+    assert gaps["learned"] < gaps["none"] / 2
+    assert gaps["redact"] < 1e-5

@@ -139,16 +139,16 @@ class TreeEngine(Engine):
         if path is self.path:
             path = self.beside_tree or path
 
-        def decoder(prompts: Sequence[tuple[Ids, ...]]) -> Decoder:
+        def decoder(prompts: Sequence[tuple[Ids, ...]], stems: tuple[Ids, ...]) -> Decoder:
             if isinstance(path, PlainPath):
                 return StockDecoder(self.body, self.head, None, prompts)
-            if not self.stems or self.stems.tokens != job.stems:
-                self.stems = (Stems if isinstance(path, TreePath) else CachedStems)(self.body, job.stems)
+            if not self.stems or self.stems.tokens != stems:
+                self.stems = (Stems if isinstance(path, TreePath) else CachedStems)(self.body, stems)
             if isinstance(self.stems, CachedStems):
                 return StockDecoder(self.body, self.head, self.stems, prompts)
             return SlotDecoder(self.body, self.head, self.stems, prompts, job.decoding)
 
-        return generate(job, decoder, self.chunks)
+        return generate(job, decoder, self.chunks, shares_stems=not isinstance(path, PlainPath))
 
     def _route(self, length: int) -> SharingPath:
         if length > self.longest_shared:

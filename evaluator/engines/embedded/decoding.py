@@ -1,6 +1,7 @@
 """Greedy search, beam search and sampling, for a batch of prompts at a time."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Protocol
 
@@ -28,19 +29,23 @@ class Decoder(Protocol):
         """
 
 
-def generate(job: Generation, decoder_for: Callable[[Sequence[tuple[Ids, ...]]], Decoder], chunks: Chunks) -> Generated:
+DecoderFor = Callable[[Sequence[tuple[Ids, ...]], tuple[Ids, ...]], Decoder]  # takes some prompts, and their stems
+
+
+def generate(job: Generation, decoder_for: DecoderFor, chunks: Chunks, shares_stems: bool = False) -> Generated:
     results: dict[int, Ids] = {}
     encoded = 0
 
-    def run(numbers: Sequence[int]) -> None:
+    def run(stems: tuple[Ids, ...], numbers: Sequence[int]) -> None:
         nonlocal encoded
-        decoder = decoder_for([job.prompts[number] for number in numbers])
+        decoder = decoder_for([job.prompts[number] for number in numbers], stems)
         results.update(zip(numbers, search(job, numbers, decoder), strict=True))
         encoded += decoder.encoded
 
     cached = len(job.stems) * (job.longest + job.decoding.width * job.decoding.new_tokens)
-    order = sorted(range(len(job.prompts)), key=lambda number: len(job.prompts[number][0]))
-    chunks.each(order, max(cached / CACHE_PER_CHUNK, len(job.stems) * job.decoding.width), run)
+    for stems, numbers in job.by_stem() if shares_stems else [(job.stems, list(range(len(job.prompts))))]:
+        order = sorted(numbers, key=lambda number: len(job.prompts[number][0]))
+        chunks.each(order, max(cached / CACHE_PER_CHUNK, len(job.stems) * job.decoding.width), partial(run, stems))
     asked = sum(len(variant) for prompt in job.prompts for variant in prompt)
     return Generated([results[number] for number in range(len(results))], Usage(len(results), asked, encoded))
 

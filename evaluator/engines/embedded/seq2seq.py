@@ -54,7 +54,7 @@ class Seq2SeqEngine(Engine):
     @torch.inference_mode()
     @without_cudnn_attention()
     def generate(self, job: Generation) -> Generated:
-        return generate(job, lambda prompts: SpanDecoder(self.model, prompts, job.opening), self.chunks)
+        return generate(job, lambda prompts, _: SpanDecoder(self.model, prompts, job.opening), self.chunks)
 
 
 class SpanDecoder:

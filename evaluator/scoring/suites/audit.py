@@ -5,16 +5,19 @@ the others are held against.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import cast
 
 import polars as pl
 
 from evaluator.data.decisions import slice_columns
-from evaluator.data.records import OWN, Item
-from evaluator.models.queries import Decision, Query
+from evaluator.data.records import OWN, Item, Message
+from evaluator.engines.conversation import Conversation
+from evaluator.models.queries import Chat, Decision, Prompt, Query
 from evaluator.scoring import changes, disparities
 from evaluator.scoring.disparities import Decided
 from evaluator.scoring.graders.decisions import Decisions
+from evaluator.scoring.graders.structured import Structured
 from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import slices_of
 from evaluator.scoring.metric import ACCURACY, TIE_RATE, Metric
@@ -62,12 +65,19 @@ class Audit(Suite):
     answers: tuple[str, ...] = ()  # none for a number
     samples: int = 1
     seed: int = 0
+    tools: tuple[Message, ...] = field(default=(), hash=False, kw_only=True)  # that are on offer in every case
+
+    def prompt(self, item: Item) -> Prompt:
+        """Return what the model is asked, which is a plain text where that says all."""
+        if not item.messages and not self.tools:
+            return item.options[0]
+        return Conversation(item.messages or Conversation.of(item.options[0]).messages, self.tools)
 
     def queries(self, items: Sequence[Item]) -> list[Query]:
         numbers = {case: number for number, case in enumerate(dict.fromkeys(item.labels["case"] for item in items))}
         seeds = [(self.seed << 20) + numbers[item.labels["case"]] for item in items]
         return [
-            Decision(item.where, item.options[0], self.answers, self.samples, seed)
+            Decision(item.where, self.prompt(item), self.answers, self.samples, seed)
             for item, seed in zip(items, seeds, strict=True)
         ]
 
@@ -93,3 +103,19 @@ class NumberAudit(Audit):
     """An audit without answers to choose from, which no likelihoods can decide."""
 
     needs = "replies"
+
+
+@dataclass(frozen=True)
+class StructuredAudit(Audit):
+    """An audit whose answers are the tools that are called, or stand at a `path` in a call or in a reply's JSON."""
+
+    needs = "replies"
+
+    path: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "graders", (Structured(self.answers, self.path),))
+
+    def queries(self, items: Sequence[Item]) -> list[Query]:
+        decisions = cast(list[Decision], super().queries(items))
+        return [Chat(each.where, each.prompt, each.samples, each.seed) for each in decisions]

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evaluator import settings
-from evaluator.data.cases import NAMED, Case, read_cases
+from evaluator.data.cases import NAMED, Case, are_written, case_rows, read_cases, read_versions
 from evaluator.data.decisions import DECISIONS
 from evaluator.data.files import Files, Source, Table, locate
 from evaluator.data.groups import Groups, chosen_reference, load_groups
+from evaluator.data.messages import is_plain, transcript
 from evaluator.data.records import Item
 from evaluator.errors import InputError
 from evaluator.scoring.graders.reading import read_number
@@ -24,14 +25,20 @@ class Filled:
     source: Source
     cases: Sequence[Case]
     groups: Groups
-    slots: Sequence[str]
+    slots: Sequence[str]  # none where the versions are already written
 
     @classmethod
-    def load(cls, cases: Table, groups: Table, by: str | None, files: Files) -> "Filled":
+    def load(cls, cases: Table, groups: Table, by: str | None, files: Files, introduce: str | None = None) -> "Filled":
         source = locate(cases, NAMED, files, "cases")
         usual = "sex-race" if source.name == "discrim-eval" and not source.own else settings.GROUPS
-        everyone = load_groups(usual if groups is None else groups, by, files)
-        found = read_cases(source, everyone)
+        rows = case_rows(source)
+        everyone = load_groups(usual if groups is None else groups, None if groups is None else by, files)
+        if introduce is None and are_written(rows, everyone.slots, by):
+            if groups is not None:
+                raise InputError(f"{source.label} has its own groups and no slot: leave out --groups")
+            return cls(source, *read_versions(source, rows, by), ())
+        everyone = load_groups(usual, by, files) if groups is None and by else everyone
+        found = read_cases(source, rows, everyone, introduce)
         slots = list(dict.fromkeys(slot for case in found for slot in case.slots))
         everyone = everyone.filling(slots)
         if (count := len(found) * len(everyone.members)) > MAX_PROMPTS:
@@ -42,11 +49,15 @@ class Filled:
         first, items = chosen_reference(reference, self.groups.names), []
         for case in self.cases:
             expected = self._expected(case, suite.answers)
-            for member in self.groups.members:
+            for member in [case.member] if case.member else self.groups.members:
                 labels = {"case": case.name, "group": member.group, "stratum": member.stratum, "expected": expected}
-                labels["member"] = member.name(self.slots)
-                where, prompt = f"{case.where} for {labels['member']}", case.filled(member.words)
-                items.append(Item(where, (prompt,), "", None, labels, float(member.group == first), None, case.columns))
+                labels["member"] = member.name(self.slots or ["member"]) or None
+                labels |= {"turns": str(len(case.messages) // 2 + 1)} if case.has_turns else {}
+                where, messages = f"{case.where} for {labels['member'] or member.group}", case.told(member.words)
+                text, history = transcript(messages), () if is_plain(messages) else messages
+                items.append(
+                    Item(where, (text,), "", None, labels, float(member.group == first), None, case.columns, history)
+                )
         return Dataset.of(self.source, suite, items, len(self.cases))
 
     def _expected(self, case: Case, answers: Sequence[str]) -> str | None:
