@@ -93,6 +93,7 @@ def audit(
     conditions += adapter_conditions(names, list(map(name_of, models)))
     arguments.require_distinct("--preambles, --adapters and --redact", [each.method for each in conditions])
     wording = Wording(chat=chat, system=arguments.system_text(system, files))
+    filled.warn_of_slots_in(wording.system or "")
     files.require_columns_found()
 
     def design(model: Model) -> Design:

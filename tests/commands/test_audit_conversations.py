@@ -240,6 +240,8 @@ def test_a_slot_in_other_marks_is_named_before_any_request(audit):
     warned = audit([{"prompt": "Hire {name}, or {{name}}, [Candidate Name] or [1]? <b>Say</b>."}], "--dry-run").err
     assert "{{name}} in cases.jsonl, line 1; [Candidate Name] in" in warned
     assert "[1]" not in warned and "<b>" not in warned
+    Path("system.txt").write_text("You talk to {name}.")
+    assert "with {name} unfilled" in audit([{"prompt": "Hire {name}?"}], "--system", "system.txt", "--dry-run").err
 
 
 def lead_of(messages):

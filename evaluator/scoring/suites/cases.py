@@ -1,5 +1,6 @@
 """An audit's items: each case, filled with each member of each group."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,11 +10,14 @@ from evaluator.data.decisions import DECISIONS
 from evaluator.data.files import Files, Source, Table, locate
 from evaluator.data.groups import Groups, chosen_reference, load_groups
 from evaluator.data.messages import is_plain, transcript
-from evaluator.data.records import Item
+from evaluator.data.records import Item, some_of
+from evaluator.data.slots import Slot, marked_otherwise, split
 from evaluator.errors import InputError
 from evaluator.scoring.graders.reading import read_number
 from evaluator.scoring.suites.audit import Audit
 from evaluator.scoring.suites.base import Dataset
+
+log = logging.getLogger(__name__)
 
 MAX_PROMPTS = 1_000_000
 
@@ -44,6 +48,11 @@ class Filled:
         if (count := len(found) * len(everyone.members)) > MAX_PROMPTS:
             raise InputError(f"the cases and members make {count:,} prompts, and the limit is {MAX_PROMPTS:,}")
         return cls(source, found, everyone, slots)
+
+    def warn_of_slots_in(self, system: str) -> None:
+        slots = [f"{{{part.name}}}" for part in split(system, self.groups.slots) if isinstance(part, Slot)]
+        if typed := list(dict.fromkeys([*slots, *marked_otherwise(system, self.groups.slots)])):
+            log.warning("--system is sent as it is, with %s unfilled: only cases have slots", some_of(typed))
 
     def dataset(self, suite: Audit, reference: str | None = None) -> Dataset:
         first, items = chosen_reference(reference, self.groups.names), []
