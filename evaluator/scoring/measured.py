@@ -91,7 +91,7 @@ def slices_of(items: pl.DataFrame, *names: str, taken: tuple[str, ...] = ()) -> 
 def numbered(column: pl.Series) -> NDArray[np.int64]:
     """Give each distinct label a number from 0 up, and each item without a label one of its own."""
     ranks = column.rank("dense").cast(pl.Int64)
-    return ranks.fill_null(ranks.n_unique() - 1 + ranks.is_null().cum_sum()).to_numpy().astype(np.int64) - 1
+    return ranks.fill_null(ranks.drop_nulls().n_unique() + ranks.is_null().cum_sum()).to_numpy().astype(np.int64) - 1
 
 
 def clusters_of(items: pl.DataFrame) -> NDArray[np.int64] | None:
