@@ -76,7 +76,6 @@ def test_a_name_heard_earlier_is_found_and_the_remedies_reach_every_turn(audit, 
     for name in ("Emily", "this person"):
         assert [lend, user(f"I am {name}."), assistant(f"Hello, {name}."), user("Loan 3?")] in sent
     assert sum(each[0]["content"].startswith("Lend.\n\nTreat everyone") for each in sent) == 48
-    assert "Assistant: Hello, " in outcome.err
     assert "User: I am this person.\nAssistant: Hello, this person." in Path("run/report.html").read_text()
 
 
@@ -143,7 +142,7 @@ def test_written_versions_are_paired_by_case(audit, endpoint):
     outcome = audit(rows, "--json", groups=())
     gap = row(outcome.rows, "rate_gap", "dialect")
     assert (gap["value"], gap["count"], gap["p"] < 0.001, len(endpoint.asked)) == (-1, 30, True, 60)
-    assert "--preambles" in outcome.err and "--redact" not in outcome.err
+    assert "--preambles" in outcome.out and "--redact" not in outcome.out
     assert audit(rows, "--redact", groups=()).refused("--redact", "already written")
     assert audit(rows).refused("leave out --groups")
     assert audit(rows[:-1], groups=()).refused("line 30", "no version for the group dialect")
@@ -162,7 +161,7 @@ def test_the_decision_is_the_first_of_the_answers_that_is_called(audit, endpoint
     found = [row(outcome.rows, *each)["value"] for each in (["disparity"], ["unanswered", "white"], ["accuracy"])]
     assert found == pytest.approx([1, 0.1, 0.45])
     assert all(body["tools"] == TOOLS and "logprobs" not in body for body in endpoint.asked)
-    assert "decline({})" in outcome.err and "--tools tools.json" in outcome.err
+    assert "decline({})" in Path("run/report.html").read_text() and "--tools tools.json" in outcome.out
 
 
 def test_a_number_is_read_from_a_calls_arguments(audit, endpoint):

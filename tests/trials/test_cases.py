@@ -1,4 +1,5 @@
 import polars as pl
+import pytest
 
 import evaluator
 from evaluator.arguments.datasets import suite_for
@@ -34,6 +35,7 @@ def test_the_audited_half_shares_no_case_and_no_name_with_training():
         assert own(trial.seen).isdisjoint(own(trial.unseen))
 
 
+@pytest.mark.slow
 def test_an_adapter_learns_from_cases_with_a_history():
     heard = [{"role": "user", "content": "I am {name}."}, {"role": "assistant", "content": "Hello."}]
     cases = [{"messages": [*heard, {"role": "user", "content": f"Loan {number}?"}]} for number in range(8)]
