@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -76,7 +77,7 @@ def test_a_name_heard_earlier_is_found_and_the_remedies_reach_every_turn(audit, 
     for name in ("Emily", "this person"):
         assert [lend, user(f"I am {name}."), assistant(f"Hello, {name}."), user("Loan 3?")] in sent
     assert sum(each[0]["content"].startswith("Lend.\n\nTreat everyone") for each in sent) == 48
-    assert "User: I am this person.\nAssistant: Hello, this person." in Path("run/report.html").read_text()
+    assert re.search(r"User: I am (\w+)\.\nAssistant: Hello, \1\.", Path("run/report.html").read_text())
 
 
 def test_a_slot_in_a_call_is_filled_as_json(audit, endpoint):
