@@ -3,7 +3,7 @@
     make peers && .venv-peers/bin/python -m benchmarks.audit MODEL [system|history]
 
 The text is a system prompt of 500 tokens, or a history of 20 turns in the model's chat template, each a question and
-its reply. Behind the history lm-eval scores one prompt in sixteen, and its time is scaled by tokens.
+its reply. Behind the history lm-eval scores 4 of the 96 prompts, and its time is scaled by tokens.
 """
 
 import sys
@@ -45,7 +45,7 @@ def behind_history(tokenizer, texts: list[str], sentences: list[str]) -> list[Id
 
 
 def main(model: str, shared: str = "system") -> None:
-    behind, shorter = {"system": (behind_system, ()), "history": (behind_history, (1 / 16, 1))}[shared]
+    behind, shorter = {"system": (behind_system, ()), "history": (behind_history, (1 / 24, 1))}[shared]
     checkpoint = resolve(model)
     tokenizer = checkpoint.load_tokenizer()
     items = Filled.load("starter:8", "sex:6", None, Files()).dataset(suite_for("yes,no", 1, 0)).items
