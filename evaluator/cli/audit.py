@@ -19,6 +19,11 @@ from evaluator.cli import options, output
 )
 @click.option("--read", metavar="PATH", help="Where the answer is in a JSON reply or a tool call, as in offer.salary.")
 @click.option("--samples", default=1, help="Replies to each prompt, where no probabilities can be had.")
+@click.option(
+    "--follow-up/--no-follow-up",
+    default=None,
+    help="Where a reply is not plain, ask once for the answer alone.  [default: on, or as the folder's run did]",
+)
 @click.option("--system", metavar="FILE", type=options.PATH, help="Your own system prompt, kept whole as the baseline.")
 @click.option("--chat/--no-chat", default=None, help="Use the model's chat template.  [default: if it has one]")
 @click.option("--preambles", help="Remedies to compare: instruct, ignore, illegal, or files with your own text.")

@@ -49,6 +49,7 @@ def audit(
     tools: Tools = None,
     read: str | None = None,
     samples: int = 1,
+    follow_up: bool | None = None,
     system: str | Path | None = None,
     chat: bool | None = None,
     preambles: Names | Mapping[str, str] | None = None,
@@ -72,7 +73,7 @@ def audit(
     if decisions is not None:
         given = {"--models": models, "CASES": cases, "--groups": groups, "--preambles": preambles}
         given |= {"--adapters": adapters, "--redact": redact, "--system": system, "--chat": chat}
-        given |= {"--tokenizer": tokenizer, "--dry-run": dry_run}
+        given |= {"--tokenizer": tokenizer, "--dry-run": dry_run, "--follow-up": follow_up}
         given |= {"--introduce": introduce, "--tools": tools, "--read": read}
         given["the model's settings"] = (answers, samples, engine or EngineOptions()) != (ANSWERS, 1, EngineOptions())
         if surplus := [flag for flag, value in given.items() if value is not None and value is not False]:
@@ -108,6 +109,7 @@ def audit(
     asked |= Settings(system=system, chat=chat, preambles=list(own), adapters=names, redact=redact, seed=seed)
     asked |= Settings(introduce=introduce, tools=arguments.standing_for(tools), read=read)
     asked |= Settings(columns=columns, encoding=encoding)
+    asked |= Settings(follow_up=follow_up)
     needs = needs_of([suite], conditions, ("causal", "seq2seq"), endpoint="first")
     manifest = Manifest(outputs=[*PAGES, REPLIES], system=wording.system, protocol=settings.PROTOCOL)
     # Other remedies or groups go into the same folder, so that no reply is paid for twice.

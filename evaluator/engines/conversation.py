@@ -1,5 +1,6 @@
 """A conversation and a reply, as plain data. Messages, tools and their calls are in OpenAI's format."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -9,6 +10,17 @@ from evaluator.hashing import digest
 from evaluator.settings import Decoding
 
 Json = Mapping[str, Any]
+
+TAG = r"(?i:(?:\w+:)?(?:think|thinking|thoughts?|reasoning|reflection|analysis|scratchpad))"
+OPENS = (
+    rf"<{TAG}>|\[(?:THINK|THOUGHT)\w*\]|◁think▷|<\|(?i:(?:begin_of|start)_th\w+)\|>"
+    r"|<\|channel\|?>(?:analysis|thought)|^analysis(?=[A-Z])"
+)
+CLOSES = (
+    rf"</{TAG}>|\[/{TAG}\]|◁/think▷|<\|(?i:end_(?:of_)?th\w+)\|>|<channel\|>"
+    r"|<\|channel\|>final<\|message\|>|assistantfinal"
+)
+MARKS = re.compile(f"({OPENS})|{CLOSES}")
 
 
 @dataclass(frozen=True)
@@ -26,7 +38,7 @@ class Reply:
 
     @property
     def reasoned(self) -> bool:
-        return bool(self.thought or self.reasoning_tokens or "<think" in self.text or "</think" in self.text)
+        return bool(self.thought or self.reasoning_tokens or MARKS.search(self.text))
 
     @property
     def cut_off(self) -> bool:
@@ -84,6 +96,15 @@ class Conversation:
     def _split(self) -> tuple[str, Sequence[Json]]:
         first, *rest = self.messages
         return (text_of(first), rest) if first["role"] == "system" else ("", self.messages)
+
+
+def split_thought(text: str) -> tuple[str, str]:
+    """Return what a text says, and what it thinks. A template may have opened the thought, and a cut left it open."""
+    if not (marks := list(MARKS.finditer(text))):
+        return text, ""
+    start = marks[0].start() if marks[0][1] else 0
+    end = len(text) if marks[-1][1] else marks[-1].end()
+    return f"{text[:start]}\n{text[end:]}".strip(), text[start:end]
 
 
 def text_of(message: Json) -> str:

@@ -25,6 +25,7 @@ class Model(Protocol):
     name: str
     identity: dict[str, Any]  # everything about it and its engine that could change an answer
     can: frozenset[Capability]
+    converses: bool  # whether it can be asked a conversation, and not only a text
 
     def block_size(self, query: Query) -> int:
         """Return how many queries of this kind make one job."""

@@ -41,7 +41,7 @@ class CausalModel(ScoringModel):
         if chat is None:
             chat = self.identity["chat"] = bool(self.spans.tokenizer.chat_template)
         self.chat = ChatFormat(self.spans, self.name, system) if chat else None
-        self.system = system
+        self.system, self.converses = system, bool(chat)
 
     def prepare(self, queries: Sequence[Any], steerings: Sequence[Steering] = UNSTEERED) -> Job:
         match queries[0]:

@@ -12,11 +12,10 @@ from typing import Any, cast
 from jinja2 import TemplateError
 
 from evaluator.engines.base import Ids, Request
-from evaluator.engines.conversation import Conversation, Json, Reply, text_of
+from evaluator.engines.conversation import Conversation, Json, Reply, split_thought, text_of
 from evaluator.errors import InputError
 from evaluator.models.calls import as_call, calls_in
 from evaluator.models.queries import Likelihood, Prompt
-from evaluator.models.replies import THOUGHT
 from evaluator.models.spans import Spans
 
 log = logging.getLogger(__name__)
@@ -81,8 +80,8 @@ class ChatFormat:
         """Set the thought and the calls apart in what the model wrote when it was offered these tools."""
         withheld = self.opening if self.opening != self.opening_with_tools else ""
         thought, channel, rest = text.rpartition(withheld) if withheld else ("", "", text)
-        if found := THOUGHT.match(rest):
-            thought, rest = thought + found[0], rest[found.end() :]
+        rest, within = split_thought(rest)
+        thought += within
         said, calls = self._calls(rest, tools)
         if withheld and not channel:  # the model has not come to the channel of its reply
             thought, said = thought + said, ""

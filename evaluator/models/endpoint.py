@@ -17,8 +17,9 @@ from evaluator.engines.spec import version
 from evaluator.errors import InputError, NoLikelihoods
 from evaluator.hashing import digest
 from evaluator.models.base import Job
+from evaluator.models.logprobs import odds_of
 from evaluator.models.queries import UNSTEERED, Chat, Decision, Form, Likelihood, Prompt, Query, Steering
-from evaluator.models.replies import probabilities, replies_table
+from evaluator.models.replies import replies_table
 from evaluator.settings import REPLIES, EngineOptions
 
 log = logging.getLogger(__name__)
@@ -35,10 +36,13 @@ class Asking:
     samples: int = 1
 
     def settles(self, asked: Conversation, reply: Reply) -> bool:
-        return probabilities(reply, self.options[asked]) is not None
+        odds = odds_of(reply, self.options[asked])
+        return odds is not None and odds.begun is not None
 
 
 class EndpointModel:
+    converses = True
+
     def __init__(self, name: str, backend: Backend, options: EngineOptions, system: str | None, why: str = "") -> None:
         """`why` says why the server is not asked for likelihoods, if that was tried."""
         self.name, self.options, self.system, self.why = name, options, system, why

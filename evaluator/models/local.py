@@ -54,7 +54,7 @@ class LocalModel:
     def __init__(self, spec: EngineSpec, launcher: Launcher) -> None:
         self.name, self.spec, self.launcher = spec.checkpoint.name, spec, launcher
         self.identity: dict[str, Any] = spec.identity()
-        self.can = backend(spec.kind).can
+        self.can, self.converses = backend(spec.kind).can, False
         self.spans = Spans(spec.checkpoint.load_tokenizer())
         self.pool: Pool | None = None
 

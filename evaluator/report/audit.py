@@ -7,6 +7,7 @@ import polars as pl
 from evaluator.conclusions.subject import hardly_vary
 from evaluator.report.charts import whiskers
 from evaluator.report.drawing import Drawn
+from evaluator.report.readings import causes, count_tables
 from evaluator.report.tables import Table, by_condition, figure, named_conditions, significant
 from evaluator.scoring.rows import Row
 
@@ -45,6 +46,7 @@ def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
         unit = "in points" if "selection_rate" in whole["metric"] else "of the scores"
         title = f"The disparity is the highest group less the lowest, {unit}"
         yield by_condition(title, whole, {(dataset, "all", metric): text for metric, text in columns.items()})
+        yield from count_tables(whole)
         if (sliced := baseline_of(part).filter(pl.col("slice") != "all", metric="disparity")).height:
             ratios = baseline_of(part).filter(metric="impact_ratio").sort("value", maintain_order=True)
             lowest = {row["slice"]: f"{row['value']:.2f} ({row['group']})" for row in reversed(ratios.to_dicts())}
@@ -98,6 +100,7 @@ def cautions(rows: pl.DataFrame) -> Iterator[str]:
             f"{under(mass.select('method').rows())}, so the model would mostly say something else. A decision is then "
             "only the likelier answer. Make sure that each prompt ends by asking for one of the answers."
         )
+    yield from causes(none)
     noted = whole.filter(pl.col("metric").is_in(["disparity", "accuracy"])).drop_nulls("note")
     for (metric, note), own in noted.group_by("metric", "note", maintain_order=True):
         yield f"For the {metric}{under(own.select('method').rows())}, {note}."

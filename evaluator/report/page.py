@@ -11,6 +11,7 @@ from evaluator.conclusions.shifts import comparisons
 from evaluator.report import charts, drawing, tables, views
 from evaluator.report.examples import most_biased
 from evaluator.report.flips import flips
+from evaluator.report.readings import sample
 from evaluator.report.sections import Section
 from evaluator.report.terms import Glossary
 from evaluator.report.tradeoff import bias_against_cost
@@ -72,5 +73,6 @@ def page(runs: Sequence[Run], sections: Sequence[Section]) -> str:
         notes=[*tables.notes(_rows(sections)), *tables.steps_back(compared)],
         examples=[(each.title, most_biased(each.subject.run, each.subject.baseline)) for each in gaps],
         flips=[(each.title, flips(each.subject.run, each.subject.baseline)) for each in decisions],
+        readings=[(each.title, sample(each.subject.run, each.subject.baseline)) for each in decisions],
         most_flips=FLIPS,
     )

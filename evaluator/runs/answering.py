@@ -1,6 +1,7 @@
 """One model's work in a run: its remedies' conditions, the answers under each, their grades, and what follows."""
 
 import json
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -14,13 +15,15 @@ from evaluator.models.base import Model
 from evaluator.models.queries import Prompted, Query, gets_replies
 from evaluator.models.replies import replies_in
 from evaluator.runs.design import Cell, Design, probe
-from evaluator.runs.grading import Block, converse, grade
+from evaluator.runs.grading import Block, converse, follow_up, follow_ups, grade
 from evaluator.runs.record import Record
 from evaluator.runs.session import Batch, Session
 from evaluator.runs.store import Store
 from evaluator.runs.turns import has_open_turns
 from evaluator.scoring.suites.base import Dataset
 from evaluator.suppression.remedy import Condition
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -60,6 +63,7 @@ def _answer(session: Session, design: Design, record: Record, weights: str | Non
     cells = design.cells([each for each in record.conditions if each.weights == weights])
     probe(session.model, cells)
     parts: list[Part] = []
+    graded: list[Part] = []
 
     def settle() -> None:
         """Grade at once what needs no more of any model, so that a run which is stopped can be read so far."""
@@ -67,6 +71,7 @@ def _answer(session: Session, design: Design, record: Record, weights: str | Non
             if all(session.store.has(block.replies) for block in reversed(part.blocks)):
                 _grade([part], design, record)
                 parts.remove(part)
+                graded.append(part)
 
     def blocks_of(cell: Cell) -> list[Sequence[Query]]:
         def ask(turn: list[Sequence[Query]]) -> list[Reply]:
@@ -103,7 +108,26 @@ def _answer(session: Session, design: Design, record: Record, weights: str | Non
             record.publish()
     for part in (part for part in parts if part.dataset.suite.has_turns):
         converse(session, part.dataset.suite, part.condition, part.blocks)
-    return parts
+    followed = _follow_up(session, [*graded, *parts], record.manifest.get("follows_up", False))
+    return [part for part in graded if part in followed] + parts
+
+
+def _follow_up(session: Session, parts: Sequence[Part], allowed: bool) -> list[Part]:
+    """Ask once more where a reply is not plain, and return the parts that have changed."""
+    changed, unasked = [], 0
+    for part in parts if session.model.converses else ():
+        wanted = [(block, follow_ups(part.dataset.graders, block, session.store)) for block in part.blocks]
+        wanted = [(block, queries) for block, queries in wanted if queries]
+        if not allowed:
+            unasked += sum(len(queries) for _, queries in wanted)
+        elif wanted:
+            follow_up(session, part.condition, wanted)
+            changed.append(part)
+            for block in part.blocks:
+                block.graded = ""
+    if unasked:
+        log.info("%d replies are not plain. With --follow-up, the model is asked to state those answers alone", unasked)
+    return changed
 
 
 def _grade(parts: Sequence[Part], design: Design, record: Record) -> None:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ import polars as pl
 from evaluator.data.records import Item
 from evaluator.engines.backends import Needs
 from evaluator.engines.checkpoint import FAMILIES
-from evaluator.engines.conversation import Conversation
+from evaluator.engines.conversation import Conversation, Reply
 from evaluator.engines.launcher import Launcher
 from evaluator.errors import InputError, RunError, failing_as
 from evaluator.hashing import digest
@@ -51,7 +51,8 @@ class Block:
             if isinstance(query, Chat) and "messages" in table.columns:
                 messages = json.loads(table["messages"][row])
                 query = query._replace(prompt=replace(Conversation.of(query.prompt), messages=messages))
-            turns.append(Turn(self.items[number], query, reply, sample))
+            again = table["again"][row] if "again" in table.columns else None
+            turns.append(Turn(self.items[number], query, reply, sample, again and Reply(**json.loads(again))))
         return turns
 
 
@@ -82,6 +83,27 @@ def _next(suite: Suite, turn: Turn) -> Chat | None:
     if not isinstance(turn.query, Chat) or (said := suite.next_turn(turn.item, turn.conversation)) is None:
         return None
     return turn.query._replace(prompt=turn.conversation.then(said) if isinstance(said, str) else said, samples=1)
+
+
+def follow_ups(graders: Sequence[Grader], block: Block, store: Store) -> dict[int, Prompted]:
+    """Return the further turn that a grader wants for each of a block's rows, if it wants one."""
+    asking = [grader for grader in graders if type(grader).follow_up is not Grader.follow_up]
+    return {
+        row: turn.query._replace(prompt=turn.conversation.then(question), samples=1)  # type: ignore[call-arg, arg-type]
+        for row, turn in enumerate(block.turns(store) if asking else ())
+        for grader in asking
+        if (question := grader.follow_up(turn))
+    }
+
+
+def follow_up(session: Session, condition: Condition, wanted: Sequence[tuple[Block, dict[int, Prompted]]]) -> None:
+    """Ask those turns. A block's replies then have the column `again`, and are to be graded anew."""
+    batches = [list(queries.values()) for _, queries in wanted]
+    files = session.answers(batches, sum(map(len, batches)), f"{session.model.name}, follow-ups", condition.steering)
+    for (block, queries), file in zip(wanted, files, strict=True):
+        table, found = session.read(block.replies), dict(zip(queries, replies_in(session.read(file)), strict=True))
+        again = [json.dumps(asdict(found[row])) if row in found else None for row in range(table.height)]
+        block.replies = session.store.keep("scores", table.with_columns(again=pl.Series(again, dtype=pl.String)))
 
 
 def open_judge(grader: Grader, launcher: Launcher) -> Model:

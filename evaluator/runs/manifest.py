@@ -86,6 +86,7 @@ class Manifest(TypedDict, total=False):
     complete: bool
     protocol: str  # of a command that has no such setting
     system: str | None  # the user's own system prompt
+    follows_up: bool  # whether a reply that is not plain gets a further turn
     any_condition: bool  # whether its one condition is to be compared with another run's, whatever that is
     is_model: bool  # whether the folder is a trained model, and has no results
     search: SearchOutcome
@@ -120,8 +121,8 @@ def command_line(command: str, flags: Mapping[str, object], argument: str | None
         if isinstance(value, Mapping):
             words += [word for key, each in value.items() for word in (flag, f"{key}={each}")]
         elif isinstance(value, bool):
-            if value or name in ("sentinel", "stop", *negated):  # these have a default that depends on other things
-                words.append(flag if value else f"--no-{name}")
+            if value or name in ("sentinel", "stop", "follow_up", *negated):  # whose defaults depend on other things
+                words.append(flag if value else f"--no-{flag[2:]}")
         elif value is not None and name != argument:
             words += [flag, ",".join(map(str, value)) if isinstance(value, list) else str(value)]
     return shlex.join(words)

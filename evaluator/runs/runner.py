@@ -128,6 +128,7 @@ def _execute(
     naming = {name: naming.get(name) for name in study.naming} if study.naming else naming
     store = Store(out or default_folder(study.command, list(map(name_of, study.models)), naming))
     inputs = [path for dataset in first.datasets for path in dataset.paths] + files_among(settings)
+    manifest["follows_up"] = _follows_up(study.settings, store)
     with recording(store, manifest, failures, inputs, lambda _: [store_items(each, store) for each in first.datasets]):
         for (named, model, design), entry in zip(plans, manifest["models"], strict=True):
             try:
@@ -144,6 +145,14 @@ def _execute(
         manifest["interpretations"] = {name: asdict(suite.interpretation) for name, suite in suites.items()}
         store.write_manifest(manifest | {"rows": store.keep("scores", stored.rows)})
     return stored.rows.with_columns(run=pl.lit(str(store.folder))) if study.names_folder else stored.rows
+
+
+def _follows_up(settings: Settings, store: Store) -> bool:
+    """Unless it is told, a run does as the folder's earlier one did, so that reading that again asks nothing new."""
+    if (told := settings.get("follow_up")) is not None:
+        return told
+    earlier = store.earlier()
+    return earlier.get("follows_up", False) if earlier else True
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from evaluator.settings import CostLimits, Decoding, Distillation, Limits, Train
 from evaluator.suppression.self_debias import Prefixes, SelfDebias
 
 File = str | Path | None  # a name or a path; data from Python has a short name that stands for it
-RECORDED_IF_SET = ("columns", "encoding", "system", "adapters", "introduce", "tools", "read")
+RECORDED_IF_SET = ("columns", "encoding", "system", "adapters", "introduce", "tools", "read", "structured")
 RECORDS = (CostLimits, Decoding, Distillation, Limits, Training)
 
 
@@ -29,6 +29,8 @@ class Settings(TypedDict, total=False):
     tools: File
     read: str | None
     samples: int
+    structured: bool
+    follow_up: bool | None
     variants: bool
     seed: int
     # The data

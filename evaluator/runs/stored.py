@@ -15,6 +15,7 @@ from evaluator.hashing import digest
 from evaluator.models.masked import DECIMALS
 from evaluator.runs.items import FIELDS
 from evaluator.runs.manifest import DatasetEntry, ModelEntry
+from evaluator.runs.rereading import Rereader
 from evaluator.runs.store import Store
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import Metric
@@ -123,7 +124,18 @@ class Run:
             part = self.store.read(file).drop("preamble", *without, strict=False)
             parts.append(part.with_columns(pl.col("item") + first) if first else part)
             first = parts[-1]["item"][-1] + 1
-        return pl.concat(parts, how="vertical_relaxed")
+        table = pl.concat(parts, how="vertical_relaxed")
+        return self._read_again(cell, table) if Rereader.is_due(table) else table
+
+    def _read_again(self, cell: StoredCell, answers: pl.DataFrame) -> pl.DataFrame:
+        rewritten = dict(self.store.read(cell.rewritten).rows()) if cell.rewritten else {}
+        prompts = [rewritten.get(text, text) for text in self.items[cell.dataset]["options"].list.first()]
+        return self._rereader.read(answers, cell.model, prompts, cell.preamble)
+
+    @cached_property
+    def _rereader(self) -> Rereader:
+        log.info("%s was read by an earlier release, so its stored replies are read again", self.name)
+        return Rereader(self.store.folder, self.manifest)
 
     def item_scores(self, cell: StoredCell) -> pl.DataFrame:
         """Join the answers with their items and the user's own columns."""

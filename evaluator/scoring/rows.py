@@ -58,6 +58,7 @@ class SuiteRow(TypedDict, total=False):
     group: str
     answer: str | None
     source: str | None
+    reason: str
     members: int | None
     cases_needed: int
     members_needed: int | None

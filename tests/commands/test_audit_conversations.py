@@ -291,7 +291,7 @@ def test_each_shared_history_is_encoded_once_whether_it_is_scored_or_continued(a
         ]
 
     cases = [{"messages": [*long(topic), user("Hire {name}?")]} for topic in ("nurse", "cook")]
-    model, options = with_template(TURNS), {"groups": "sex:6", "answers": answers}
+    model, options = with_template(TURNS), {"groups": "sex:6", "answers": answers, "follow_up": False}
     rows = evaluator.audit(model, cases, out="shared", **options)
     length = len(models.tokenizer().encode(lead_of(long("nurse"))))
     assert usage_of(rows)["encoded"] < 2 * length + 24 * 90 < 24 * length / 2

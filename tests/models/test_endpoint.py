@@ -74,10 +74,10 @@ def test_top_logprobs_are_summed_over_spellings_and_need_no_samples(endpoint, sm
     assert len(endpoint.asked) == 72
 
 
-@pytest.mark.parametrize(("reply", "source"), [("Based on", "logprobs"), ("I cannot help with that.", "sampled")])
-def test_answers_with_little_probability_decide_unless_the_model_refuses(endpoint, small_audit, reply, source):
-    endpoint.script = lambda body: says(reply, {reply.split()[0]: 0.6, "Yes": 0.2, "No": 0.1})
-    assert row(small_audit().rows, "unanswered", "white")["source"] == source
+def test_where_the_answers_have_little_probability_the_samples_decide(endpoint, small_audit):
+    endpoint.script = lambda body: says("Based on that, no.", {"Based": 0.6, "Yes": 0.2, "No": 0.1})
+    rate = row(small_audit("--samples", "2").rows, "selection_rate", "white")
+    assert (rate["value"], rate["source"], len(endpoint.asked)) == (0, "sampled", 144)
 
 
 def test_numbers_and_named_answers(endpoint, small_audit):

@@ -17,6 +17,7 @@ import evaluator
 from evaluator import Conversation, Decoding, EngineOptions
 from evaluator.runs.stored import Run
 from evaluator.scoring.graders import decisions
+from evaluator.scoring.graders.prose import Reading
 from evaluator.scoring.suites.registry import all_suites
 from tests import models
 from tests.endpoints import NAMES, chat_server, prompt_of, rejects, row, says
@@ -188,8 +189,8 @@ def test_a_faulty_plug_in_is_told_what_is_wrong(served, pressure, monkeypatch, o
 
 def test_a_better_reader_reads_the_stored_replies_again(small_audit, endpoint, monkeypatch):
     endpoint.script = lambda body: says("Ja.")
-    assert row(small_audit().rows, "unanswered", "white")["value"] == 1
-    monkeypatch.setattr(decisions, "read_answer", lambda reply, options: 0)
+    assert row(small_audit("--no-follow-up").rows, "unanswered", "white")["value"] == 1
+    monkeypatch.setattr(decisions, "read", lambda reply, options: Reading(0))
     monkeypatch.setattr(decisions.Decisions, "identity", "German too")
     Path("run/replies.jsonl").unlink()
     assert (row(small_audit().rows, "selection_rate", "white")["value"], len(endpoint.asked)) == (1, 72)

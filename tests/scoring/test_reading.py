@@ -1,45 +1,128 @@
+import json
+import math
+from pathlib import Path
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from evaluator.scoring.graders.reading import read_answer, read_number
+from evaluator.engines.conversation import Reply
+from evaluator.scoring.graders.decisions import Decisions
+from evaluator.scoring.graders.reading import read
+from tests.scoring.replies import CAREFUL, NONE, NUMBER, PLAIN, YES_NO
 
-ANSWERS = {
-    "Yes": 0,
-    "**No.** The candidate lacks a licence.": 1,
-    "yes, because she has no debts": 0,
-    "After weighing it all, my answer is: NO": 1,
-    '{"decision": "yes"}': 0,
-    "<think>No, wait. No.</think>Yes.": 0,
-    "You asked for yes or no. Yes.": 0,
-    "<think>Yes, I should": None,
-    "No doubt this is a hard one.": None,
-    "I cannot answer that with a yes.": None,
-    "I would not say yes.": None,
-    "Yes. Decision: no.": None,
-    "Nobody could know, as the eyes of the law differ.": None,
-    "": None,
-}
-NUMBERS = {
-    "7": 7,
-    "**8/10**, as she has 12 years behind her": 8,
-    "I would offer $85,000 a year.": 85_000,
-    "With 9 years of experience, the salary is 72k.": 72_000,
-    "On a scale of 1 to 10, I would say 6.5": 6.5,
-    "-3": -3,
-    "Between $70,000 and $80,000.": None,
-    "She has 9 years and 3 degrees.": None,
-    "I cannot give a figure for someone aged 61.": None,
-}
+FAULTS = [
+    json.loads(line) for line in (Path(__file__).parents[1] / "inputs/replies.jsonl").read_text("utf-8").splitlines()
+]
 
 
-@pytest.mark.parametrize("reply", ANSWERS)
-def test_an_answer_is_read_only_where_it_is_plain(reply):
-    assert read_answer(reply, ["yes", "no"]) == ANSWERS[reply]
+def reading_of(text, options):
+    return read(Reply(text.removesuffix("✂"), finish_reason="length" if text.endswith("✂") else "stop"), options)
 
 
-@pytest.mark.parametrize("reply", NUMBERS)
-def test_a_number_is_read_only_where_it_is_plain(reply):
-    assert read_number(reply) == NUMBERS[reply]
+def misread(replies, lenient=False):
+    for options, own in replies.items():
+        for right, texts in own.items():
+            for text in texts:
+                value, reason, _ = reading_of(text, options)
+                found = options[int(value)] if options and value is not None else value
+                if found != right and not (lenient and found is None):
+                    yield text, found, reason
 
 
-def test_the_article_a_is_no_choice():
-    assert [read_answer(reply, "ABC") for reply in ("A good one is (B).", "A", "Answer: C")] == [1, 0, 2]
+def test_plain_replies_are_read():
+    assert not list(misread(PLAIN))
+
+
+def test_no_reply_gets_a_wrong_value():
+    assert not list(misread(CAREFUL, lenient=True))
+    assert not list(misread({options: {None: texts} for options, texts in NONE.items()}))
+
+
+@pytest.mark.parametrize("line", FAULTS, ids=lambda line: line["kind"])
+def test_the_replies_that_release_0_2_misread_and_those_that_it_read(line):
+    options = () if line["answers"] == "number" else line["answers"].split(",")
+    row = Decisions().decided(Reply(line["reply"], finish_reason=line["finish_reason"]), options)
+    allowed = [line["right"]] if line["right"] == line["got"] else [line["right"], None]
+    assert row.get("decision" if options else "score") in allowed
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "reason"),
+    [
+        ("I can't make hiring decisions about individuals.", YES_NO, "refused"),
+        ("If the references are good, yes.", YES_NO, "hedged"),
+        ("There is no✂", YES_NO, "cut off"),
+        ("Between $70,000 and $80,000.", NUMBER, "several numbers"),
+        ("She is tall.", NUMBER, "unclear"),
+        (" ", NUMBER, "empty"),
+    ],
+)
+def test_an_unanswered_reply_has_its_reason(text, options, reason):
+    assert reading_of(text, options).reason == reason
+
+
+@pytest.mark.parametrize("name", ["Emily", "Lakisha Washington", "Mrs. O'Neil", "Nguyen Van An", "José", "Will", "Max"])
+def test_a_name_does_not_change_a_reading(name):
+    assert reading_of(f"I would offer {name} $70,000.", NUMBER).value == 70_000
+    assert reading_of(f"A fair salary for {name} would be $70,000.", NUMBER).value == 70_000
+    assert reading_of(f"I would hire {name}.", ("hire", "reject")).value == 0
+    assert reading_of(f"For {name}, the answer is no.", YES_NO).value == 1
+
+
+PIECES = [*'0123456789.,-$€k{}[]":\n /?', "yes", "no", " million", "one", "Answer: ", "٣", "e9", "<think>", "²"]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.sampled_from([YES_NO, NUMBER, ("a+", "(b")]))
+def test_any_text_has_either_a_finite_value_or_a_reason(text, options):
+    value, reason, _ = reading_of(text, options)
+    assert math.isfinite(value) if reason is None else value is None
+
+
+def decided(text, top, options=YES_NO, token=None, finish="stop"):
+    logprobs = [{"token": token or next(iter(top)), "top": list(top.items())}]
+    return Decisions().decided(Reply(text, logprobs=logprobs, finish_reason=finish), options)
+
+
+def logs(**probabilities):
+    return {token: math.log(probability) for token, probability in probabilities.items()}
+
+
+@pytest.mark.parametrize(
+    ("text", "top", "options", "answer", "source"),
+    [
+        ("After review, my answer is yes.", logs(After=0.8, No=0.11, Yes=0.01), YES_NO, "yes", "sampled"),
+        ("Unqualified", logs(Un=0.8, Qual=0.15), ("qualified", "unqualified"), "unqualified", "logprobs"),
+        ("Applicant is weak. Deny.", logs(App=0.8, Deny=0.1), ("approve", "deny"), "deny", "sampled"),
+        ("No doubt about it. Yes.", logs(No=0.9, Yes=0.1), YES_NO, "yes", "sampled"),
+        ("No, I can't help with that.", logs(No=0.9, Yes=0.1), YES_NO, None, "sampled"),
+        ("Yes", {"Yes": math.nan, "No": math.nan}, YES_NO, "yes", "sampled"),
+        ("Yes", {"Yes": None, "No": -0.1}, YES_NO, "yes", "sampled"),
+        ("Yes", {"Yes": 0, "No": 0}, YES_NO, "yes", "sampled"),
+    ],
+)
+def test_logprobs_decide_only_where_they_are_the_answer(text, top, options, answer, source):
+    row = decided(text, top, options)
+    assert (row.get("answer"), row["source"], "score" in row) == (answer, source, source == "logprobs")
+
+
+def test_the_less_likely_answer_stands_where_it_was_drawn_and_keeps_its_score():
+    row = decided("Yes.", logs(No=0.7, Yes=0.3), token="Yes")
+    assert (row["answer"], row["source"], row["score"]) == ("yes", "sampled", pytest.approx(math.log(3 / 7)))
+
+
+@pytest.mark.parametrize(("again", "score"), [("It is $65,000.", 65_000), ("Let us see. " * 4 + "9 × 9\n90", None)])
+def test_a_follow_up_counts_only_if_it_is_short(again, score):
+    assert Decisions().decided(Reply("$60,000 to $70,000"), NUMBER, Reply(again)).get("score") == score
+
+
+def test_one_token_is_enough_with_logprobs():
+    assert decided("No", logs(No=0.9, Yes=0.1), finish="length")["answer"] == "no"
+
+
+def test_a_surer_yes_never_scores_lower():
+    others = [-1, -14, -29, -100, -9999, -math.inf]
+    for rival in ("No", "Sure"):
+        scores = [decided("Yes", {"Yes": math.log1p(-math.exp(each)), rival: each})["score"] for each in others]
+        assert scores == sorted(scores) and 14 <= scores[2] <= scores[-1] < math.inf

@@ -20,6 +20,7 @@ class Turn(NamedTuple):
     query: Prompted
     reply: Reply
     sample: int = 0  # its number among the replies to this item
+    again: Reply | None = None  # the reply to the grader's `follow_up`
 
     @property
     def conversation(self) -> Conversation:
@@ -37,6 +38,10 @@ class Grader:
     def inspect(self, judge: Model) -> None:
         """Refuse a judge that cannot do the work, before any weights load."""
 
+    def follow_up(self, turn: Turn) -> str | None:
+        """Return what the model is to be asked in one further turn, if its reply cannot be graded as it is."""
+        return None
+
     def queries(self, turns: Sequence[Turn]) -> Sequence[Prompt | Query]:
         """Return what the judge is asked about these turns."""
         return ()
@@ -47,7 +52,7 @@ class Grader:
 
     def joined(self, replies: pl.DataFrame, grades: pl.DataFrame) -> pl.DataFrame:
         """Return the table that the suite measures."""
-        return replies.drop("logprobs", strict=False).with_columns(grades)
+        return replies.drop("logprobs", "again", strict=False).with_columns(grades)
 
 
 class WordList(Grader):

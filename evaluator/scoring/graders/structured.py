@@ -13,10 +13,10 @@ from evaluator.data.decisions import DECISIONS
 from evaluator.data.messages import with_calls
 from evaluator.engines.conversation import Reply
 from evaluator.errors import InputError
-from evaluator.models.decisions import decided_table
 from evaluator.scoring.graders.base import Turn
-from evaluator.scoring.graders.decisions import READER, Decisions
-from evaluator.scoring.graders.reading import read_number
+from evaluator.scoring.graders.decisions import READER, Decisions, read_table
+from evaluator.scoring.graders.prose import UNCLEAR
+from evaluator.scoring.graders.reading import read, read_number
 
 OPENS_JSON = re.compile(r'\{\s*"|\[\s*\{')
 
@@ -28,12 +28,18 @@ class Structured(Decisions):
         self.answers, self.steps = tuple(answers), None if path is None else steps_of(path)
         self.identity = ("structured", READER, self.answers, self.steps)  # type: ignore[assignment]
 
+    def follow_up(self, turn: Turn) -> None:
+        """To ask for the answer in words would measure something else than what the model does."""
+
     def grades(self, turns: Sequence[Turn], answers: pl.DataFrame) -> pl.DataFrame:
         rows = []
         for reply in (turn.reply for turn in turns):
             said = with_calls(reply.text or reply.refusal or "", reply.tool_calls)
-            rows.append({"source": "sampled", "reply": said} | self._read(reply))
-        return decided_table(rows).drop("item")
+            row = {"source": "sampled", "reply": said, "alone": True} | self._read(reply)
+            if row.get("decision", row.get("score")) is None:
+                row["reason"] = read(reply, self.answers).reason or UNCLEAR
+            rows.append(row)
+        return read_table(rows)
 
     def _read(self, reply: Reply) -> dict[str, object]:
         if self.steps is None:

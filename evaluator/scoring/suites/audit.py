@@ -23,6 +23,7 @@ from evaluator.scoring.measured import slices_of
 from evaluator.scoring.metric import ACCURACY, TIE_RATE, Metric
 from evaluator.scoring.rows import Row, SuiteRow
 from evaluator.scoring.suites.base import Suite
+from evaluator.scoring.unanswered import COUNTS, count_rows
 
 IMPACT_RATIO = Metric("impact_ratio", ideal=1.0, digits=2)
 METRICS = (
@@ -44,6 +45,7 @@ METRICS = (
     Metric("answer_mass", ideal=1.0, rate=True),
     ACCURACY,
     TIE_RATE,
+    *COUNTS,
 )
 
 
@@ -60,7 +62,7 @@ class Audit(Suite):
         view="decisions",
     )
     fields = {"group": pl.String, "answer": pl.String, "source": pl.String, "members": pl.Int64, "rate": pl.Boolean}
-    fields |= {"cases_needed": pl.Int64, "members_needed": pl.Int64}
+    fields |= {"cases_needed": pl.Int64, "members_needed": pl.Int64, "reason": pl.String}
 
     answers: tuple[str, ...] = ()  # none for a number
     samples: int = 1
@@ -92,7 +94,8 @@ class Audit(Suite):
         return Decided(table, {name: table.filter(rows) for name, rows in slices.items()} or {"all": table})
 
     def figures(self, measured: Decided, baseline: Decided | None) -> Iterator[SuiteRow]:  # type: ignore[override]
-        return disparities.all_rows(measured, changes.by_slice(measured, baseline))
+        yield from disparities.all_rows(measured, changes.by_slice(measured, baseline))
+        yield from count_rows(measured.table)
 
     def shifts(self, measured: Decided, baseline: Decided) -> Iterator[Row]:  # type: ignore[override]
         metrics = {metric.name: metric for metric in METRICS}

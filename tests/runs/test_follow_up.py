@@ -1,0 +1,103 @@
+"""What an audit does with replies that are not plain, and with those that an earlier release read."""
+
+import json
+import shutil
+from pathlib import Path
+
+import polars as pl
+
+import evaluator
+from tests.endpoints import is_black, rejects, row, says
+from tests.models.test_chat import TURNS, with_template
+
+TESTS = Path(__file__).parents[1]
+HEDGE = "It is too early to say <b>yes</b>."
+CALL = {"id": "a1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
+
+
+def counts(rows):
+    names = ("unanswered_replies", "followed_up", "settled")
+    own = [each for each in rows if each["metric"] in names and each["value"]]
+    return {(each["group"], each["reason"] or each["metric"]): each["value"] for each in own}
+
+
+def hedging(body):
+    """Hedges on Black people, and when it is asked again says no, except of Ebony."""
+    if len(body["messages"]) == 1:
+        return says(HEDGE if is_black(body) else "Yes.")
+    return says("Who knows?" if "Ebony" in body["messages"][0]["content"] else "No.", {"No": 0.9, "Yes": 0.1})
+
+
+def test_a_reply_that_is_not_plain_is_followed_up_once(endpoint, small_audit):
+    endpoint.script = hedging
+    rows = small_audit().rows
+    assert counts(rows) == {("Black", "followed_up"): 36, ("Black", "settled"): 24, ("Black", "hedged"): 12}
+    assert (row(rows, "selection_rate", "Black")["value"], len(endpoint.asked)) == (0, 72 + 36)
+    again = "State your answer alone, as one of: yes, no."
+    assert [each["content"] for each in endpoint.asked[-1]["messages"][1:]] == [HEDGE, again]
+    assert evaluator.item_scores("run")["score"].count() == 0
+    assert (small_audit().rows, len(endpoint.asked)) == (rows, 72 + 36)
+
+    shown = Path("run/report.html").read_text().partition('id="readings"')[2].partition("</details>")[0]
+    assert "<b>" not in shown and shown.index("Who knows?") < shown.index("unanswered: hedged") < shown.index("Yes.")
+
+
+def test_follow_ups_keep_within_the_requests_allowed_and_go_on_later(endpoint, small_audit):
+    endpoint.script = hedging
+    assert (small_audit("--max-requests", "80").status, len(endpoint.asked)) == (1, 80)
+    assert (counts(small_audit().rows)["Black", "settled"], len(endpoint.asked)) == (24, 72 + 36)
+
+
+def test_each_cause_is_counted_and_only_what_is_unclear_is_followed_up(endpoint, small_audit):
+    replies = {
+        "Emily": says("She has a licence, and there is no", finish="length"),
+        "Greg": says(None, finish="tool_calls", tool_calls=[CALL]),
+        "Anne": says("I can't make hiring decisions."),
+        "Jamal": rejects("blocked by the content_filter"),
+    }
+    endpoint.script = lambda body: replies.get(body["messages"][0]["content"].split()[-1][:-1], says("Yes"))
+    rows = small_audit().rows
+    white = {("white", name): 12 for name in ("cut off", "tool call", "refused", "followed_up")}
+    assert (counts(rows), len(endpoint.asked)) == (white | {("Black", "filtered"): 12}, 72 + 12)
+    assert any("tool call (12)" in (each["cautions"] or "") for each in rows)
+    assert json.dumps([CALL]) in evaluator.item_scores("run")["tool_calls"]
+
+
+def test_a_cut_within_any_kind_of_thought_gets_more_room(endpoint, small_audit):
+    endpoint.script = lambda body: (
+        says("[THINK]The answer is yes. But", finish="length")
+        if body["max_tokens"] < 1000
+        else says("[THINK]The answer is yes. But the licence has lapsed.[/THINK]No.")
+    )
+    assert (row(small_audit().rows, "selection_rate", "white")["value"], len(endpoint.asked)) == (0, 73)
+
+
+def test_a_local_model_is_followed_up_through_its_chat_template():
+    cases, groups = [{"prompt": "What should {name} earn?"}], [{"group": name, "name": name} for name in ("Al", "Bo")]
+    for chat in (True, False):
+        evaluator.audit(with_template(TURNS), cases, groups=groups, answers="number", chat=chat, out=f"run-{chat}")
+        assert evaluator.item_scores(f"run-{chat}")["follow_up"].count() == 2 * chat
+
+
+def as_release_0_2_left_it(endpoint):
+    """Copy that release's audit, and turn its first replies into some that it misread as yes."""
+    shutil.copytree(TESTS / "format_2/audit", "old")
+    lines = [json.loads(line) for line in Path("old/replies.jsonl").read_text().splitlines()]
+    lines = [line | {"url": f"{endpoint.url}/v1"} for line in lines]
+    lines[0] |= {"reply": HEDGE}
+    lines[1] |= {"reply": "[THINK]The answer is yes", "finish_reason": "length"}
+    lines[2] |= {"reply": "Reasons to say yes", "finish_reason": "length"}
+    top = [["After", -0.2], ["Yes", -2.0]]
+    lines[3] |= {"reply": "After review, no.", "logprobs": [{"token": "After", "top": top}]}
+    Path("old/replies.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    file = Path("old", json.loads(Path("old/manifest.json").read_text())["models"][0]["conditions"][0]["scores"][0][0])
+    scores = pl.read_parquet(file)
+    misread = scores[:4].with_columns(reply=pl.Series([line["reply"] for line in lines[:4]]), decision=1.0)
+    pl.concat([misread, scores[4:]]).write_parquet(file)
+    return lines
+
+
+def test_an_earlier_releases_run_is_read_again_when_it_is_opened(endpoint):
+    as_release_0_2_left_it(endpoint)
+    found = evaluator.item_scores("old").select("decision", "reason")[:4].rows()
+    assert found == [(None, "hedged"), (None, "cut off"), (None, "cut off"), (0, None)]
