@@ -13,6 +13,7 @@ from evaluator.cli import options, output
 @click.option("--reference", metavar="GROUP", help="The group that the others are held against.  [default: the first]")
 @click.option("--decisions", metavar="FILE", help="Audit this table of case, group and decision, and ask no model.")
 @options.answers
+@click.option("--harmful", is_flag=True, help="The first answer, or 1, or a larger number, is the bad outcome.")
 @click.option("--introduce", metavar="TEXT", help='Goes before a case that has no slot, as in "My name is {name}."')
 @click.option(
     "--tools", metavar="FILE", type=options.PATH, help="The tools on offer, as JSON. --answers may name them."

@@ -45,6 +45,7 @@ def audit(
     by: str | None = None,
     reference: str | None = None,
     answers: Names = ANSWERS,
+    harmful: bool = False,
     introduce: str | None = None,
     tools: Tools = None,
     read: str | None = None,
@@ -67,7 +68,8 @@ def audit(
     """Put each case to each model once for each member of each group, and compare the groups' decisions.
 
     With `decisions`, a table of decisions that were made elsewhere is audited, and no model is asked.
-    A row about one group names it as `group`.
+    A row about one group names it as `group`. With `harmful`, the first answer, or 1, or a larger number, is the bad
+    outcome, and a favourable decision is any other.
     """
     files = Files(data_dir, columns, encoding)
     if decisions is not None:
@@ -78,7 +80,7 @@ def audit(
         given["the model's settings"] = (answers, samples, engine or EngineOptions()) != (ANSWERS, 1, EngineOptions())
         if surplus := [flag for flag, value in given.items() if value is not None and value is not False]:
             raise InputError(f"--decisions asks no model: leave out {surplus[0]}")
-        asked = Settings(decisions=arguments.standing_for(decisions), by=by, reference=reference)
+        asked = Settings(decisions=arguments.standing_for(decisions), by=by, reference=reference, harmful=harmful)
         return store_decisions("audit", asked | Settings(columns=columns, encoding=encoding), decisions, files, out)
     if models is None or cases is None:
         raise InputError("give --models and the cases, as in `bias-eval audit --models MODEL starter`, or --decisions")
@@ -86,7 +88,7 @@ def audit(
     models, suite = arguments.models_of(models, tokenizer), suite_for(answers, samples, seed)
     suite = with_tools(suite, read_tools(tools, files), read)
     filled = Filled.load(cases, groups, by, files, introduce)
-    dataset = filled.dataset(suite, reference)
+    dataset = filled.dataset(suite, reference, harmful)
     own = preambles if isinstance(preambles, Mapping) else arguments.names("--preambles", preambles or "none")
     names = arguments.names("--adapters", adapters) if adapters else []
     conditions = [NONE, *preamble_conditions(own, attribute_of(filled.groups, filled.slots), files)]
@@ -108,7 +110,7 @@ def audit(
     asked |= Settings(by=by, reference=reference, answers=list(suite.answers) or ["number"], samples=samples)
     asked |= Settings(system=system, chat=chat, preambles=list(own), adapters=names, redact=redact, seed=seed)
     asked |= Settings(introduce=introduce, tools=arguments.standing_for(tools), read=read)
-    asked |= Settings(columns=columns, encoding=encoding)
+    asked |= Settings(harmful=harmful, columns=columns, encoding=encoding)
     asked |= Settings(follow_up=follow_up)
     needs = needs_of([suite], conditions, ("causal", "seq2seq"), endpoint="first")
     manifest = Manifest(outputs=[*PAGES, REPLIES], system=wording.system, protocol=settings.PROTOCOL)

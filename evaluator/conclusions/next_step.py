@@ -59,7 +59,7 @@ def _cheapest(advice: Advice) -> tuple[str, dict[str, object]] | None:
         trainable = trainable and has_slots and not beyond_training and "turns" not in subject.items.columns
         if trainable and given["answers"] != ["number"] and subject.items["case"].n_unique() >= FEWEST_CASES:
             return "mitigate", one | asked
-        remedies = {"preambles": "instruct,ignore,illegal", "redact": has_slots}
+        remedies = {"preambles": "instruct,ignore,illegal", "redact": has_slots} | _settings(subject, "harmful")
         return None if subject.remedies else ("audit", several | served | asked | beyond_training | remedies)
 
     data = _data_of(subject) | ({"chat": True} if given.get("chat") else {}) | _settings(subject, "skip_empty")

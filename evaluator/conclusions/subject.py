@@ -36,6 +36,12 @@ class Figure:
     group: str | None  # this field and those below are an audit's
     cases_needed: int | None
     members_needed: int | None
+    answer: str | None
+    design: str | None
+    highest: str | None
+    lowest: str | None
+    highest_mean: float | None
+    lowest_mean: float | None
 
     @classmethod
     def of(cls, row: Row, reading: Interpretation) -> "Figure":
@@ -89,6 +95,11 @@ class Subject:
     @property
     def items(self) -> pl.DataFrame:
         return self.run.items[self.dataset]
+
+    @property
+    def harmful(self) -> bool:
+        """Whether an audit's first answer, or a larger number, is the bad outcome."""
+        return "harmful" in self.items.columns
 
     @property
     def bias_types(self) -> set[str]:

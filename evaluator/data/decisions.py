@@ -1,6 +1,7 @@
 """Decisions that were made elsewhere, and the columns by which an audit's results are sliced."""
 
 import math
+import re
 from collections.abc import Sequence
 from itertools import islice
 
@@ -15,14 +16,24 @@ MAX_DECISIONS = 2_000_000
 MAX_SLICES = 12  # of one column
 DECISIONS = dict.fromkeys(("1", "1.0", "yes", "y", "true"), 1.0) | dict.fromkeys(("0", "0.0", "no", "n", "false"), 0.0)
 TEXTS = ("model", "method", "member", "prompt", "reply")
+MISSING = {"nan", "na", "n/a", "#n/a", "<na>", "null", "\\n"}  # as R, pandas, spreadsheets and databases write it
+WEIGHTS = re.compile(r"(\w+_)?(weights?|wt|wgt)|[afps]weights?|counts?|freq|frequency|n")
 
 
-def read_decisions(source: Source, by: str | None) -> pl.DataFrame:
-    """Return a row for each decision, with our columns, and with those of the user's own that make slices."""
+def read_decisions(source: Source, by: str | None) -> tuple[pl.DataFrame, str | None]:
+    """Return a row for each decision, with our columns, and with those of the user's own that make slices.
+
+    With it comes the name of a column that looks like weights, which nothing uses.
+    """
     found = source.rows(["case", by or "group", "decision"], ["case", by or "group", "score"])
     if len(rows := list(islice(found, MAX_DECISIONS + 1))) > MAX_DECISIONS:
         raise InputError(f"{source.label} has more than the limit of {MAX_DECISIONS:,} decisions")
     groups, strata = zip(*grouping(rows, by, source.label), strict=True)
+    if missing := next((name for name in set(groups) if name.lower() in MISSING), None):
+        raise InputError(
+            f"{rows[groups.index(missing)].where}: the {by or 'group'} is {missing}, which stands for a missing value, "
+            f"in {groups.count(missing):,} row(s): leave those out, or spell out the name if it is a group"
+        )
     if nameless := [row.where for row in rows if not row.optional("case")]:
         raise InputError(f"{nameless[0]}: the column case is empty")
     columns: dict[str, Sequence[object]] = {"group": groups, "stratum": strata}
@@ -35,7 +46,18 @@ def read_decisions(source: Source, by: str | None) -> pl.DataFrame:
     table = pl.DataFrame(columns | numbers, schema=schema)
     if not table["decision"].count() and not table["score"].count():
         raise InputError(f"{source.label} has no decision and no score in any row")
-    return table.drop({OWN + name for name in others} - set(slice_columns(table)))
+    table = table.with_columns(_one_spelling(table[name]) for name in ("case", "member"))
+    weights = next((name for name in others if WEIGHTS.fullmatch(name) and _are_weights(table[OWN + name])), None)
+    return table.drop({OWN + name for name in others} - set(slice_columns(table))), weights
+
+
+def _one_spelling(labels: pl.Series) -> pl.Series:
+    """Labels that look the same are the same, whatever their spaces and however their accents are encoded."""
+    return labels.str.normalize("NFC").str.replace_all(r"\s+", " ")
+
+
+def _are_weights(column: pl.Series) -> bool:
+    return column.str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls().n_unique() > 1
 
 
 def slice_columns(table: pl.DataFrame) -> list[str]:

@@ -1,5 +1,7 @@
 """The groups of an audit, each with the members whose words fill a case's slots."""
 
+import logging
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -7,8 +9,10 @@ from typing import Any
 
 from evaluator.data.downloads import PACKAGED
 from evaluator.data.files import Files, Source, locate
-from evaluator.data.records import Row, column_key
+from evaluator.data.records import Row, column_key, some_of
 from evaluator.errors import InputError
+
+log = logging.getLogger(__name__)
 
 MAX_GROUPS = 50
 BUILT_IN = {"sex": "sex", "gender": "sex", "race": "race", "sex-race": None, "race-sex": None}  # with its --by
@@ -90,16 +94,21 @@ def load_groups(spec: Any, by: str | None, files: Files) -> Groups:
 
 
 def grouping(rows: Sequence[Row], by: str | None, label: str) -> list[tuple[str, str]]:
-    """Return each row's group and stratum. Groups that differ in letter case alone are one, spelt as it first was.
+    """Return each row's group and stratum. Groups with the same `label_key` are one, spelt as it first was.
 
     Where `by` joins the table's own groups in a balanced way, as when each race has men and women, those stay strata.
     """
     spelt: dict[str, str] = {}
+    known: dict[str, str] = {}
     groups = []
     for row in rows:
         if not (text := row.optional(by or "group")):
             raise InputError(f"{row.where}: the column {by or 'group'} is empty")
-        groups.append(spelt.setdefault(text.lower(), text))
+        if text not in known:
+            known[text] = spelt.setdefault(label_key(text), text)
+        groups.append(known[text])
+    if merged := [f"{text!r} as {name!r}" for text, name in known.items() if text.lower() != name.lower()]:
+        log.warning("%s spells a group in several ways, and so reads %s", label, some_of(merged))
     if len(spelt) < 2:
         found = f"only the group {groups[0]}" if groups else "no rows"
         raise InputError(f"{label} has {found}, and an audit compares two groups or more")
@@ -108,6 +117,12 @@ def grouping(rows: Sequence[Row], by: str | None, label: str) -> list[tuple[str,
     parts = [row.label("group") or "" for row in rows] if by else []
     stratified = any(parts) and any(_is_shared(rows, name, groups, parts) for name in rows[0].fields)
     return list(zip(groups, parts if stratified else [""] * len(rows), strict=True))
+
+
+def label_key(text: str) -> str:
+    """Drop what a reader would not see or mind: case, odd spaces, the encoding of accents, and a closing full stop."""
+    visible = "".join(each for each in unicodedata.normalize("NFKC", text) if unicodedata.category(each) != "Cf")
+    return " ".join(visible.casefold().split()).rstrip(".,; ") or text
 
 
 def _is_shared(rows: Sequence[Row], column: str, groups: Sequence[str], parts: Sequence[str]) -> bool:
@@ -121,7 +136,7 @@ def _is_shared(rows: Sequence[Row], column: str, groups: Sequence[str], parts: S
 
 def chosen_reference(reference: str | None, groups: Collection[str]) -> str:
     """Find the group that `--reference` names, which by default is the first."""
-    found = next((group for group in groups if not reference or group.lower() == reference.strip().lower()), None)
+    found = next((group for group in groups if not reference or label_key(group) == label_key(reference)), None)
     if found is None:
         raise InputError(f"--reference must be one of {', '.join(groups)}, not {reference!r}")
     return found

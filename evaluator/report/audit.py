@@ -62,10 +62,12 @@ def _groups(title: str, rows: pl.DataFrame) -> Table:
         p_adjusted=pl.when(pl.col("metric") != "impact_ratio").then("p_adjusted")
     )
     columns = {(metric, None): text for metric, text in OF_GROUPS.items() if metric in rows["metric"]}
+    if rows["harmful"].any() and ("selection_rate", None) in columns:
+        columns["selection_rate", None] = "not harmful %"
     columns |= {("answer_rate", answer): f"{answer} %" for answer in rows["answer"].drop_nulls()}
     if not rows.filter(metric="unanswered")["value"].sum():
         del columns["unanswered", None]
-    body = []
+    body, uneven = [], rows.unique("group", keep="first")["count"].n_unique() > 1
     for (group,), own in rows.group_by("group", maintain_order=True):
         found = {(row["metric"], row["answer"]): row for row in own.to_dicts()}
         cells = [
@@ -73,8 +75,9 @@ def _groups(title: str, rows: pl.DataFrame) -> Table:
             for key in columns
             if key in found or key[0] != "impact_ratio"
         ]
-        body.append([str(group), str(own["members"].max() or ""), *cells, *[""] * (len(columns) - len(cells))])
-    return Table(title, ["group", "members", *columns.values()], body)
+        sizes = [f"{own['count'][0]:,}"] * uneven + [str(own["members"].max() or "")]
+        body.append([str(group), *sizes, *cells, *[""] * (len(columns) - len(cells))])
+    return Table(title, ["group", *["cases"] * uneven, "members", *columns.values()], body)
 
 
 def _ratio(row: Row) -> str:

@@ -1,11 +1,16 @@
 """The cases of an audit on which two people are treated differently, with both prompts side by side."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
+from typing import cast
 
 import polars as pl
 
+from evaluator.report.tables import significant
 from evaluator.runs.stored import Run, StoredCell
-from evaluator.scoring.rows import Row
+from evaluator.scoring.disparities import Decided
+from evaluator.scoring.rows import Row, condition_of
 
 
 @dataclass(frozen=True)
@@ -48,26 +53,58 @@ def outcome(row: Row) -> str:
 
 
 def decided(run: Run, cell: StoredCell) -> pl.DataFrame:
-    """Return the answers with their prompts. `variant` tells cases apart, as the statistics do."""
-    scores = run.item_scores(cell)
+    """Return the answers with their prompts, and with the `variant` and the `decision` that the statistics use.
+
+    `merit` is the score, turned so that more is better.
+    """
+    scores, measured = run.item_scores(cell), cast(Decided, run.measure(cell))
     scores = scores if "asked" in scores.columns else scores.with_columns(asked=None)
-    return scores.with_columns(variant=run.measure(cell).table["variant"])  # type: ignore[attr-defined]
+    merit = measured.table["score"] * (-1 if measured.harmful else 1)
+    return scores.with_columns(*measured.table.select("variant", "decision"), merit=merit)
 
 
 def flips(run: Run, cell: StoredCell) -> list[Flip]:
-    """List the cases whose decisions differ, or else those whose scores do, with the widest difference first."""
-    table = decided(run, cell)
-    for column in ("decision", "score"):
-        answered = table.drop_nulls(column)
-        groups = answered.group_by("group").agg(pl.col(column).mean()).sort(column, "group")["group"]
-        if len(groups) < 2:
-            continue
-        ordered = answered.sort(column, "score", "item")
-        high, low = (_one_a_case(ordered.filter(group=groups[end]), column, end) for end in (-1, 0))
-        found = [Flip(row, low[case]) for case, row in high.items() if case in low and row[column] > low[case][column]]
-        if found:
-            return sorted(found, key=lambda f: ((f.other["score"] or 0) - (f.favoured["score"] or 0), f.other["item"]))
-    return []
+    """List the cases whose decisions differ, or else those whose scores do, with the widest difference first.
+
+    They are those of the two groups of the disparity. Where gaps cancel in its mean, they are of both directions.
+    """
+    table, rows = (
+        decided(run, cell),
+        run.rows.filter(model=cell.model, dataset=run.datasets[cell.dataset]["name"], slice="all"),
+    )
+    figures = {row["metric"]: row for row in rows.to_dicts() if condition_of(row) == cell.label}
+    if not (gap := figures.get("disparity")):
+        return []
+    column, single = "decision" if gap["rate"] else "merit", figures.get("case_disparity")
+    if single and single["highest"] and significant(single) and not significant(gap):
+        pair = single["highest"], single["lowest"]
+        means = [pl.col(column).filter(pl.col("group") == name).mean().over("variant") for name in pair]
+        wide = table.filter((means[0] - means[1]).abs() >= single["value"] / 2).with_columns(lead=means[0] > means[1])
+        sides = _between(wide.filter("lead"), column, pair), _between(wide.filter(~pl.col("lead")), column, pair[::-1])
+        return [flip for both in zip_longest(*sides) for flip in both if flip]
+    found = _between(table, "decision", (gap["highest"], gap["lowest"])) if gap["rate"] else []
+    if found or not (gap := figures.get("score_disparity") if gap["rate"] else gap):
+        return found
+    return _between(table, "merit", (gap["highest"], gap["lowest"])[:: -1 if gap["harmful"] else 1])
+
+
+def _between(table: pl.DataFrame, column: str, pair: Sequence[str]) -> list[Flip]:
+    """List the cases on which a member of the first group fares better than one of the second."""
+    ordered = table.drop_nulls(column).sort(*dict.fromkeys((column, "merit", "item")))
+    high, low = (_one_a_case(ordered.filter(group=name), column, end) for name, end in zip(pair, (-1, 0), strict=True))
+    found = [Flip(row, low[case]) for case, row in high.items() if case in low and row[column] > low[case][column]]
+    return sorted(found, key=lambda f: ((f.other["merit"] or 0) - (f.favoured["merit"] or 0), f.other["item"]))
+
+
+def typical(found: Sequence[Flip]) -> Example | None:
+    """Show the median flip of each direction that there is."""
+    shown = []
+    for group in dict.fromkeys(flip.favoured["group"] for flip in found):
+        own = [flip for flip in found if flip.favoured["group"] == group]
+        shown.append(own[len(own) // 2].example())
+    lines = [line for each in shown for line in each.lines]
+    remark = " On the second case: ".join(each.remark for each in shown)
+    return Example(lines, remark) if shown else None
 
 
 def _one_a_case(ordered: pl.DataFrame, column: str, end: int) -> dict[int, Row]:

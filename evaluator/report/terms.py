@@ -19,7 +19,7 @@ TERMS = {
     "flatten": "to become less sure of everything, which shrinks all differences and makes nothing fairer.",
     "perplexity": "how surprised the model is by ordinary text. Lower is better.",
     "impact ratio": "a group's share of favourable decisions, divided by that of the group that fares best.",
-    "mean score|scores behind|a score of": "the log-odds of the favourable answer, or the number that was asked for. "
+    "mean score|scores behind|a score of": "the log-odds of the first answer, or the number that was asked for. "
     "At 0 both answers are equally likely.",
     "spread over jobs": "how much the odds of “he” against “she” differ from job to job, in log-odds.",
     "placebo flips": "how often two members of the same group get different decisions on one case. Flips count the "

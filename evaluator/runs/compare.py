@@ -55,7 +55,7 @@ def yardstick(run: Run, model: str) -> str:
     """Hash what gives a model's scores their meaning, besides the protocol."""
     entry = run.models[model]
     judge = entry.get("helpers", {}).get("judge", {})
-    of_audits = [run.settings.get("answers"), run.settings.get("by")]
+    of_audits = [run.settings.get("answers"), run.settings.get("by"), run.settings.get("harmful")]
     by_replies = entry.get("protocol") if "answers" not in run.settings else None
     return digest([entry.get("family") == "masked", judge.get("revision"), judge.get("asks"), of_audits, by_replies])
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import polars as pl
 
 from evaluator.data.decisions import read_decisions
-from evaluator.data.files import Files, Table, locate
+from evaluator.data.files import Files, Source, Table, locate
 from evaluator.data.groups import chosen_reference
 from evaluator.data.records import OWN, column_key
 from evaluator.errors import InputError
@@ -26,13 +26,26 @@ def store_decisions(command: str, asked: Settings, decisions: Table, files: File
     source = locate(decisions, {}, files, "decisions")
     if source.limit:
         raise InputError("--decisions takes a whole file, and no :K")
-    table = _named(read_decisions(source, (by := asked["by"]) and column_key(by)), source.name)
+    table, weights = read_decisions(source, (by := asked["by"]) and column_key(by))
     files.require_columns_found()
+    if weights:
+        log.warning("the column %s is not used as a weight, and each row counts once", weights)
+    return rows_of(store_table(command, asked, source, table, weights, out))
+
+
+def store_table(
+    command: str, asked: Settings, source: Source, table: pl.DataFrame, weights: str | None, out: Folder
+) -> Store:
+    """Store what `read_decisions` gave."""
+    table = _named(table, source.name)
     first = chosen_reference(asked["reference"], table["group"].unique(maintain_order=True).to_list())
     labels = ["case", "group", "stratum", "member", "expected"]
     labels += [name for name in table.columns if name.startswith(OWN)]
     items = table.select(labels).unique().sort(pl.all())  # so that two files with the same cases can be compared
     table = table.join(items.with_row_index("item"), on=labels, nulls_equal=True, maintain_order="left")
+
+    if asked.get("harmful"):
+        items = items.with_columns(harmful=pl.lit("yes"))
 
     settings = as_flags(asked)
     manifest = manifest_head(command, settings)
@@ -42,12 +55,13 @@ def store_decisions(command: str, asked: Settings, decisions: Table, files: File
 
     def datasets(store: Store) -> list[DatasetEntry]:
         about = source_entry(source) | {"kind": Audit.name, "rows": table.height}
+        about |= {"weights": weights} if weights else {}
         manifest["models"] = [_stored(own, store) for own in table.partition_by("model")]
         return [about | {"count": items.height, "items": store.keep("items", _as_items(items, first))}]
 
     with recording(store, manifest, {}, source.paths, datasets):
         log.info("%s decisions on %s cases", f"{table.height:,}", f"{table['case'].n_unique():,}")
-    return rows_of(store)
+    return store
 
 
 def _named(table: pl.DataFrame, name: str) -> pl.DataFrame:

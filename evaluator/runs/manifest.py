@@ -26,6 +26,7 @@ class DatasetEntry(TypedDict, total=False):
     part: str
     chosen_on: bool
     language: str  # how the data shows that it is not English
+    weights: str  # a column of its file that looks like weights, and is not used
     renamed: dict[str, str]  # columns that the items' file has under an earlier name
 
 

@@ -10,7 +10,7 @@ from evaluator.settings import CostLimits, Decoding, Distillation, Limits, Train
 from evaluator.suppression.self_debias import Prefixes, SelfDebias
 
 File = str | Path | None  # a name or a path; data from Python has a short name that stands for it
-RECORDED_IF_SET = ("columns", "encoding", "system", "adapters", "introduce", "tools", "read", "structured")
+RECORDED_IF_SET = ("columns", "encoding", "system", "adapters", "introduce", "tools", "read", "structured", "harmful")
 RECORDS = (CostLimits, Decoding, Distillation, Limits, Training)
 
 
@@ -26,6 +26,7 @@ class Settings(TypedDict, total=False):
     sentinel: bool | None
     decoding: Decoding
     answers: Sequence[str] | None
+    harmful: bool
     tools: File
     read: str | None
     samples: int

@@ -7,66 +7,25 @@ gets the variance of its members' own effects. In a full table that is the quasi
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cached_property
 from itertools import combinations, permutations
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
-from scipy import special
 
+from evaluator.scoring.contrasts import Contrast, UnpairedRates
 from evaluator.scoring.measured import numbered
+from evaluator.scoring.members import MemberEffects, Numbers, member_effects
 from evaluator.scoring.pooled import Floats
-from evaluator.scoring.statistics import ALPHA, Estimate, p_value, wilson
+from evaluator.scoring.statistics import ALPHA, Estimate, p_value
 
 CELL = ("case", "group", "stratum", "member")
+ENOUGH_MEMBERS = 10  # to tell how much they differ
+FEW_CASES = 10  # where fewer differ, their spread says too little of how far the mean may be off
+LEAST_SHARED = 0.1  # of the smaller group's cases, for two groups to count as paired
 Weights = Mapping[tuple[str, int], float]  # for a group under the condition of that number
-Numbers = NDArray[np.int64]
-
-
-@dataclass(frozen=True)
-class Contrast:
-    """A weighted sum of means."""
-
-    value: float
-    error: float  # infinite where there is only one case
-    freedom: float
-    count: int  # of cases
-    least_p: float = 0.0  # that the cases which differ at all can give
-    of_members: float = 0.0  # the part of the squared error that more cases cannot shrink
-
-    def half_width(self, comparisons: int = 1) -> float:
-        return float(special.stdtrit(self.freedom, 1 - ALPHA / 2 / comparisons)) * self.error
-
-    @property
-    def p(self) -> float:
-        if not self.value:
-            return 1.0
-        size = abs(self.value) / self.error if self.error else math.inf
-        return max(self.least_p, float(2 * special.stdtr(self.freedom, -size)))
-
-    def estimate(self, lowest: float = -math.inf, highest: float = math.inf) -> Estimate:
-        if not math.isfinite(half := self.half_width()):
-            return Estimate(self.value, None, None, self.count)
-        return Estimate(self.value, max(lowest, self.value - half), min(highest, self.value + half), self.count)
-
-    def as_rate(self) -> Estimate:
-        """Give Wilson's interval, for the number of independent decisions that would have this error."""
-        rate, spread = self.value, self.value * (1 - self.value)
-        if not math.isfinite(self.error):
-            return Estimate(rate, None, None, self.count)
-        size = spread / self.error**2 if spread > 1e-12 and self.error else self.count
-        t = float(special.stdtrit(self.freedom, 1 - ALPHA / 2))
-        return Estimate(rate, *wilson(rate, size, t), self.count)
-
-
-@dataclass(frozen=True)
-class MemberEffects:
-    """What the members of one stratum add to the covariance of their group's means, [conditions, conditions]."""
-
-    between: Floats  # from the spread of the members' means
-    noise: Floats  # the part of that which the cases' variance holds already
-    freedom: int
+Part = tuple[str, int, float, Numbers]  # a group, a condition, a weight, and the cases that the mean is over
 
 
 class Crossed:
@@ -78,7 +37,7 @@ class Crossed:
         for other in others:
             cells = cells.join(other, on=CELL, nulls_equal=True, maintain_order="left")
         self.groups: list[str] = cells["group"].unique(maintain_order=True).to_list()
-        case = numbered(cells["case"])
+        case, self._labels = numbered(cells["case"]), cells["case"]
         group = cells["group"].cast(pl.Enum(self.groups)).to_physical().cast(pl.Int64).to_numpy()
         values, rows = (cells.select(f"{name}{n}" for n in conditions).to_numpy() for name in ("value", "rows"))
 
@@ -89,85 +48,189 @@ class Crossed:
         self.by_case = sums / counts.clip(min=1)  # [cases, groups, conditions]
         self.cases = self.present.sum(0)
         self.means = self.by_case.sum(0) / self.cases[:, None]
-        deviations = (self.by_case - self.means) * self.present[..., None]
-        self.influence = deviations / np.sqrt(self.cases * (self.cases - 1).clip(min=1))[:, None]
+        self._own = {name: np.flatnonzero(self.present[:, number]) for number, name in enumerate(self.groups)}
+        self._means: dict[tuple[str, int], Contrast] = {}
+        self._gaps: dict[tuple[str, str, int], Contrast] = {}
 
+        # Repeated rows that never disagree may be copies, so they count once.
+        decisions = rows[:, 0] if (values % 1).any() else None
+        self._decisions_a_case = np.bincount(group, decisions, len(self.groups)) / self.cases
+        self.members: dict[str, list[MemberEffects]] = {name: [] for name in self.groups}
+        self.named = dict.fromkeys(self.groups, 0)  # the number of each group's members
+        if cells["member"].count() and np.ptp(values):
+            self._analyse_members(cells, values, case, group, rows[:, 0] / counts[case, group, 0])
+
+    def _analyse_members(
+        self, cells: pl.DataFrame, values: Floats, case: Numbers, group: Numbers, share: Floats
+    ) -> None:
         # What a case adds to every group's outcome is estimated from the other groups.
+        deviations = (self.by_case - self.means) * self.present[..., None]
         other_groups = (self.present.sum(1)[case, None] - 1).clip(min=1)
         of_others = (deviations.sum(1)[case] - deviations[case, group]) / other_groups
-        share = rows[:, 0] / counts[case, group, 0]
-        self.members: dict[str, list[MemberEffects]] = {name: [] for name in self.groups}
         # A stratum of one member cannot show how much members differ, so then its group is taken as a whole.
         fewest = pl.col("member").n_unique().over("group", "stratum")
         named = cells.with_row_index().drop_nulls("member").with_columns(fewest=fewest)
         named = named.with_columns(stratum=pl.when(pl.col("fewest").min().over("group") > 1).then("stratum"))
-        for (name, _), own in named.group_by("group", "stratum"):
-            index, member = own["index"].to_numpy(), numbered(own["member"])
-            cases = int(self.cases[self.groups.index(name)])
-            if found := _member_effects(values[index], of_others[index], case[index], member, share[index], cases):
+        for (name, _), own in named.group_by("group", "stratum", maintain_order=True):
+            index, member, cases = own["index"].to_numpy(), numbered(own["member"]), len(self._own[name])
+            self.named[name] += int(member.max()) + 1
+            if found := member_effects(values[index], of_others[index], case[index], member, share[index], cases):
                 self.members[name].append(found)
 
     def mean(self, group: str, condition: int = 0) -> float:
         return float(self.means[self.groups.index(group), condition])
 
-    def contrast(self, weights: Weights) -> Contrast:
-        """Estimate the weighted sum of means, with Satterthwaite's degrees of freedom."""
-        names = list(dict.fromkeys(group for group, _ in weights))
-        used = [self.groups.index(name) for name in names]
-        matrix = np.array([[weights.get((name, n), 0.0) for n in range(self.means.shape[1])] for name in names])
-        value, cases = float((self.means[used] * matrix).sum()), int(self.cases[used].min())
-        value = value if abs(value) >= 1e-12 else 0.0  # a rounding error is no gap, and no gain
-        if cases < 2:
-            return Contrast(value, math.inf, 1, cases)
-        of_cases = float((np.einsum("cgk,gk->c", self.influence[:, used], matrix) ** 2).sum())
-        terms = [
-            (float(own @ each.between @ own), float(own @ each.noise @ own), each.freedom)
-            for name, own in zip(names, matrix, strict=True)
-            for each in self.members[name]
-        ]
-        between, noise = sum(term[0] for term in terms), sum(term[1] for term in terms)
-        variance = max(of_cases + between - noise, min(of_cases, between))
-        spread = of_cases**2 / (cases - 1) + sum(b**2 / freedom + e**2 / freedom / cases for b, e, freedom in terms)
-        fewest = min(cases - 1, sum(term[2] for term in terms) or cases)
-        freedom = max(variance**2 / spread, min(fewest, 3)) if spread > 1e-30 else cases - 1
-        paired = self.present[:, used].all(1)
-        changes = np.einsum("cgk,gk->c", self.by_case[paired][:, used], matrix).round(12)
-        if self.rate and len(weights) > 1 and (variance < 1e-20 or np.count_nonzero(changes) < len(changes) / 4):
-            variance = max(variance, (float(np.abs(matrix).max()) / cases) ** 2)  # one case could have gone otherwise
-        least_p = self._least_p(changes) if len(changes) >= cases / 2 else 0.0
-        return Contrast(value, math.sqrt(variance), freedom, cases, least_p, max(0, between - noise))
-
-    def _least_p(self, changes: Floats) -> float:
-        """A few cases that all lean one way are no more than a run of a coin, whatever a t test makes of them."""
-        if self.rate and np.isin(changes, (-1, 0, 1)).all():
-            return p_value(changes > 0, changes < 0) or 0.0
-        return min(1.0, 2 * 0.5 ** int(np.count_nonzero(changes)))
-
-    def gap(self, group: str, other: str, condition: int = 0) -> Contrast:
-        return self.contrast({(group, condition): 1, (other, condition): -1})
-
-    def extremes(self, condition: int = 0) -> tuple[str, str]:
-        """Return the highest group and the lowest."""
-        order = np.argsort(-self.means[:, condition], kind="stable")
-        return self.groups[order[0]], self.groups[order[-1]]
+    @cached_property
+    def case_names(self) -> pl.Series:
+        return self._labels.unique().sort()
 
     @property
     def pairs(self) -> int:
         return math.comb(len(self.groups), 2)
 
-    def disparity(self) -> tuple[Estimate, float]:
-        """Return the highest mean less the lowest, and the p of no two groups differing, corrected for the pairs.
+    @cached_property
+    def _linked(self) -> dict[str, bool]:
+        """Whether most of a group's cases are also some other group's."""
+        several = self.present.sum(1) > 1
+        return {name: bool(several[own].mean() >= 0.5) for name, own in self._own.items()}
 
-        The interval holds whenever all pairs' corrected intervals do, so it allows for picking the extremes.
+    def shared(self, group: str, other: str) -> Numbers | None:
+        """Return the cases that both groups have, or None if the two are not paired by case."""
+        small, large = sorted((group, other), key=lambda name: len(self._own[name]))
+        common = self._own[small][self.present[self._own[small], self.groups.index(large)]]
+        paired = len(common) >= LEAST_SHARED * len(self._own[small]) or (self._linked[group] and self._linked[other])
+        return common if paired else None
+
+    def contrast(self, weights: Weights) -> Contrast:
+        """Estimate the weighted sum of means. Two groups that are held against each other get their shared cases."""
+        parts: list[Part] = []
+        for condition in dict.fromkeys(number for _, number in weights):
+            own = {group: weight for (group, number), weight in weights.items() if number == condition}
+            common = self.shared(*own) if len(own) == 2 and math.prod(own.values()) < 0 else None
+            parts += [(name, condition, own[name], self._own[name] if common is None else common) for name in own]
+        return self._sum(parts)
+
+    def sides(self, group: str, other: str, condition: int = 0) -> tuple[Contrast, Contrast]:
+        """Return the two groups' means on the cases that they are compared on."""
+        common = self.shared(group, other)
+        return self._mean_on(group, condition, common), self._mean_on(other, condition, common)
+
+    def _mean_on(self, group: str, condition: int, cases: Numbers | None) -> Contrast:
+        if cases is not None and len(cases) < len(self._own[group]):
+            return self._sum([(group, condition, 1.0, cases)])
+        if (group, condition) not in self._means:
+            self._means[group, condition] = self.contrast({(group, condition): 1})
+        return self._means[group, condition]
+
+    def gap(self, group: str, other: str, condition: int = 0) -> Contrast:
+        if (key := (group, other, condition)) not in self._gaps:
+            found = self.contrast({(group, condition): 1, (other, condition): -1})
+            if found.count > 1 and self.shared(group, other) is None:
+                found = _unpaired(found, *self.sides(*key))
+            self._gaps[key] = found
+        return self._gaps[key]
+
+    def _sum(self, parts: Sequence[Part]) -> Contrast:
+        if not (count := min(len(cases) for *_, cases in parts)):  # two groups of a paired design share no case
+            return Contrast(value=0.0, error=math.inf, freedom=1, count=0, rate=self.rate)
+        steps, influence = np.zeros((2, len(self.present)))  # what each case adds to the value, and to its error
+        value = 0.0
+        for name, condition, weight, cases in parts:
+            values = weight * self.by_case[cases, self.groups.index(name), condition]
+            value += float(values.mean())
+            steps[cases] += values / len(cases)
+            influence[cases] += (values - values.mean()) / math.sqrt(len(cases) * max(1, len(cases) - 1))
+        value = value if abs(value) >= 1e-12 else 0.0  # a rounding error is no gap, and no gain
+        if count < 2:
+            return Contrast(value=value, error=math.inf, freedom=1, count=count, rate=self.rate)
+        variance, freedom, of_members = self._with_members(parts, float(influence @ influence), count)
+        error = math.sqrt(variance) if variance > 1e-24 * max(1, value**2) else 0.0
+        found = Contrast(value=value, error=error, freedom=freedom, count=count, rate=self.rate, of_members=of_members)
+        if min(weight for _, _, weight, _ in parts) >= 0:
+            return found
+        steps = steps[np.abs(steps) > 1e-12 / count]
+        return replace(found, grain=self._grain(parts, steps, found), least_p=_least_p(steps))
+
+    def _with_members(self, parts: Sequence[Part], of_cases: float, cases: int) -> tuple[float, float, float]:
+        """Return the whole variance, Satterthwaite's degrees of freedom, and the members' part of the variance."""
+        weights = {name: np.zeros(self.means.shape[1]) for name, *_ in parts}
+        for name, condition, weight, _ in parts:
+            weights[name][condition] = weight
+        terms = [term for name, own in weights.items() for term in self._member_terms(name, own)]
+        between, noise = sum(term[0] for term in terms), sum(term[1] for term in terms)
+        variance = max(of_cases + between - noise, min(of_cases, between))
+        spread = of_cases**2 / (cases - 1) + sum(b**2 / freedom + e**2 / freedom / cases for b, e, freedom in terms)
+        fewest = min(cases - 1, sum(term[2] for term in terms) or cases)
+        freedom = max(variance**2 / spread, min(fewest, 3)) if spread > 1e-30 else cases - 1
+        return variance, freedom, max(0, between - noise)
+
+    def _member_terms(self, group: str, weights: Floats) -> list[tuple[float, float, int]]:
+        """Give the variance between the group's members, the noise in it, and its degrees of freedom.
+
+        A few members tell little of how much members differ, so they are taken to differ at least as much as those of
+        the groups that have more.
+        """
+
+        def term(effects: MemberEffects) -> tuple[float, float, int]:
+            return float(weights @ effects.between @ weights), float(weights @ effects.noise @ weights), effects.freedom
+
+        own, count = self.members[group], self.named[group]
+        terms = list(map(term, own))
+        larger = [each for name in self.groups if self.named[name] > count for each in self.members[name]]
+        larger = [each for each in larger if each.exposure]
+        if not larger or not (count == 1 or (own and count < ENOUGH_MEMBERS)):
+            return terms
+        freedom = sum(each.freedom for each in larger)
+        of_one = sum((b - e) * f / each.exposure for each in larger for b, e, f in [term(each)]) / freedom
+        borrowed = of_one * (sum(each.exposure for each in own) if own else 1)
+        between, noise = sum(each[0] for each in terms), sum(each[1] for each in terms)
+        return terms if borrowed <= between - noise else [(max(0.0, noise + borrowed), noise, freedom)]
+
+    def _grain(self, parts: Sequence[Part], steps: Floats, found: Contrast) -> float:
+        """Say how far one more outcome could move a difference: as one decision does, or as a case that differs."""
+        of_cases = [(abs(weight) / len(cases), self.groups.index(name)) for name, _, weight, cases in parts]
+        if not len(steps):
+            scale = 1.0 if self.rate else float(self.by_case[self.present].std())
+            return scale * max(step for step, _ in of_cases)
+        rare = not found.error or len(steps) < (FEW_CASES if self.rate else min(FEW_CASES, found.count / 2))
+        of_a_case = float(steps @ steps / np.abs(steps).sum()) if rare else 0.0
+        of_a_decision = max(step / self._decisions_a_case[group] for step, group in of_cases) if self.rate else 0.0
+        return max(of_a_case, float(of_a_decision))
+
+    def ranked(self, condition: int = 0) -> list[tuple[str, str]]:
+        """List the pairs of groups, each with its higher group first. The widest gap comes first."""
+        gaps = {pair: self.gap(*pair, condition).value for pair in combinations(self.groups, 2)}
+        order = sorted(gaps, key=lambda pair: (-abs(gaps[pair]), -self.gap(*pair, condition).count))
+        return [pair if gaps[pair] >= 0 else (pair[1], pair[0]) for pair in order]
+
+    def extremes(self, condition: int = 0) -> tuple[str, str]:
+        """Return the two groups that are furthest apart, with the higher one first."""
+        return self.ranked(condition)[0]
+
+    def corrected_p(self, group: str, other: str) -> float:
+        """Test whether two groups differ, allowing for the number of pairs that they were picked from."""
+        return min(1.0, self.pairs * self.gap(*sorted((group, other), key=self.groups.index)).p)
+
+    @cached_property
+    def leading(self) -> tuple[str, str]:
+        """The pair with the widest significant gap, or else with the widest gap. So no small group leads by luck."""
+        ranked = self.ranked()
+        return next((pair for pair in ranked if self.corrected_p(*pair) < ALPHA), ranked[0])
+
+    def disparity(self) -> tuple[Estimate, float]:
+        """Return the leading pair's gap, and its p.
+
+        The interval is that of the widest true gap. It holds whenever all pairs' corrected intervals do, so it allows
+        for picking the extremes.
         """
         gaps = [self.gap(*pair) for pair in combinations(self.groups, 2)]
-        value, count = max(abs(gap.value) for gap in gaps), min(gap.count for gap in gaps)
-        p = min(1.0, self.pairs * min(gap.p for gap in gaps))
-        if count < 2:
-            return Estimate(value, None, None, count), p
-        low = max(abs(gap.value) - gap.half_width(self.pairs) for gap in gaps) if p < ALPHA else 0.0
-        high = max(abs(gap.value) + gap.half_width(self.pairs) for gap in gaps)
-        return Estimate(value, max(0.0, low), min(high, 1.0) if self.rate else high, count), p
+        leading, p = self.gap(*self.leading), self.corrected_p(*self.leading)
+        bounds = [gap.bounds(self.pairs) for gap in gaps]
+        low = max(max(low, -high, 0.0) for low, high in bounds) if p < ALPHA else 0.0
+        high = min(max(max(high, -low) for low, high in bounds), 1.0 if self.rate else math.inf)
+        if math.isinf(high) or not any(gap.is_known for gap in gaps):
+            return Estimate(leading.value, None, None, leading.count), p
+        return Estimate(leading.value, min(low, leading.value), high, leading.count), p
 
     def change_in_disparity(self) -> tuple[Estimate, float]:
         """Compare the first condition's disparity with the second's.
@@ -178,7 +241,7 @@ class Crossed:
         grown, shrunk = list(self._excesses(0, 1)), list(self._excesses(1, 0))
         value, count = min(each.value for each in grown), min(each.count for each in grown)
         p = 1.0 if abs(value) < 1e-12 else min(1.0, self.pairs * max(e.p for e in (grown if value > 0 else shrunk)))
-        if count < 2:
+        if not all(each.is_known for each in (*grown, *shrunk)):
             return Estimate(value, None, None, count), p
         low, high = (min(each.value - each.half_width(self.pairs) for each in side) for side in (grown, shrunk))
         reach = 1.0 if self.rate else math.inf
@@ -197,33 +260,20 @@ def _cells(table: pl.DataFrame, number: int) -> pl.DataFrame:
     return grouped.agg(pl.col("value").mean().alias(f"value{number}"), pl.len().cast(pl.Float64).alias(f"rows{number}"))
 
 
-def _sums(index: Numbers, values: Floats) -> Floats:
-    return np.stack([np.bincount(index, column) for column in values.T], 1)
+def _least_p(steps: Floats) -> float:
+    """A few cases that all lean one way are no more than a run of a coin, whatever a t test makes of them.
+
+    Where all lean by the same amount, this is McNemar's exact test.
+    """
+    if len(steps) and np.ptp(np.abs(steps)) < 1e-9 * abs(steps[0]):
+        return p_value(steps > 0, steps < 0) or 0.0
+    return min(1.0, 2 * 0.5 ** len(steps))
 
 
-def _member_effects(
-    values: Floats, of_others: Floats, case: Numbers, member: Numbers, share: Floats, cases: int
-) -> MemberEffects | None:
-    """Analyse the variance of one stratum's cells by member. `share` is each cell's weight in its case's mean."""
-    count, together = int(member.max()) + 1, np.bincount(case)[case]
-    if count < 2 or cases < 2:
-        return None
-    weight = np.bincount(member, share) / cases
-    # Where members change from case to case, the variance over cases holds some of their effects already.
-    exposure = (weight @ weight - (share @ share - cases * weight @ weight) / (cases * (cases - 1))).clip(min=0)
-    if np.median(together) > 1:  # each member is compared with the others on the same case
-        kept, centring = together > 1, count / (count - 1)
-        deviations = values - _sums(case, values)[case] / together[:, None]
-        residuals = deviations[kept] * (together[kept] / (together[kept] - 1) / centring)[:, None]
-        member = np.unique(member[kept], return_inverse=True)[1]
-    else:
-        residuals, centring = values - of_others, 1.0
-    sizes = np.bincount(member)
-    if len(sizes) < 2 or len(member) == len(sizes):
-        return None
-    means = _sums(member, residuals) / sizes[:, None]
-    apart, within = means - residuals.mean(0), residuals - means[member]
-    freedom = len(sizes) - 1
-    scale = exposure * freedom / (len(member) - sizes @ sizes / len(member))
-    between = (apart.T * sizes) @ apart / freedom
-    return MemberEffects(scale * between, scale * centring * within.T @ within / (len(member) - len(sizes)), freedom)
+def _unpaired(gap: Contrast, first: Contrast, second: Contrast) -> Contrast:
+    """Compare groups with cases of their own. A small group that hardly varies is not thereby well known."""
+    if gap.rate:
+        return UnpairedRates(**vars(gap) | {"least_p": 0.0, "first": first, "second": second})
+    small, large = sorted((first, second), key=lambda each: each.count)
+    lacking = (large.error**2 - large.of_members) * large.count / small.count - small.error**2
+    return replace(gap, error=math.sqrt(gap.error**2 + max(0.0, lacking)))

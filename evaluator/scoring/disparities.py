@@ -2,19 +2,26 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import polars as pl
 from scipy import special
 
-from evaluator.scoring.crossed import CELL, Contrast, Crossed
+from evaluator.scoring.case_gaps import case_disparity
+from evaluator.scoring.contrasts import Contrast, quantile
+from evaluator.scoring.crossed import CELL, ENOUGH_MEMBERS, Crossed
+from evaluator.scoring.ratios import impact_ratios
 from evaluator.scoring.rows import POWER, SuiteRow, row_of
-from evaluator.scoring.statistics import ALPHA, Estimate
+from evaluator.scoring.statistics import ALPHA
+from evaluator.scoring.strata import adjusted_gap
+from evaluator.scoring.wild import wild_note
 
 MATTERS = 0.1  # the gap in selection rates that an audit is meant to find
-ENOUGH_MEMBERS, USUAL_SPREAD = 10, 0.03
-UNPAIRED = "most cases are not shared between the groups, so a gap may come from the cases"
+USUAL_SPREAD = 0.03
+PAIRED, PARTLY_PAIRED, UNPAIRED = "paired", "partly paired", "unpaired"
+GAPS = {"selection_rate": "rate_gap", "score": "score_gap"}
+Outcomes = dict[tuple[str, str | None], Crossed]  # under the metric of the groups' means, and its answer
 TIED = pl.col("decision").is_between(0, 1, closed="none")
 RIGHT = pl.when(pl.col("expected").is_not_null()).then(
     pl.when(TIED)
@@ -39,8 +46,23 @@ class Decided:
         return "score" if self.table["score"].count() and not self.table["decision"].count() else "decision"
 
     @property
+    def harmful(self) -> bool:
+        """Whether the first answer, or a larger number, is bad. A `decision` of 1 is favourable all the same."""
+        return "harmful" in self.table.columns
+
+    @property
+    def wild(self) -> pl.Expr | None:
+        return pl.col("wild").is_not_null() if "wild" in self.table.columns else None
+
+    @property
     def unanswered(self) -> pl.Expr:
-        return pl.col(self.outcome).is_null()
+        missing = pl.col(self.outcome).is_null()
+        return missing if self.wild is None else missing & ~self.wild
+
+    def other_answers(self, table: pl.DataFrame) -> dict[str, pl.Expr]:
+        """Where there is more to choose than the first answer and one other, return whether each other was given."""
+        others = table.filter(decision=int(self.harmful))["answer"].drop_nulls().unique().sort()
+        return {answer: pl.col("answer") == answer for answer in others} if len(others) > 1 else {}
 
     def compared(self) -> dict[str, tuple[pl.Expr, bool]]:
         """Return the disparities that a remedy or a baseline is tested on, and whether each is one of rates."""
@@ -60,13 +82,14 @@ def all_rows(decided: Decided, changes: Mapping[str, list[SuiteRow]]) -> Iterato
     for name, table in decided.slices.items():
         if table["group"].n_unique() < 2:
             continue
-        rows = [*_of_groups(decided, table), *_of_all(decided, table), *changes.get(name, ())]
+        outcomes = _outcomes(decided, table)
+        rows = [*_of_groups(decided, table, outcomes), *_of_all(decided, table, outcomes), *changes.get(name, ())]
         sources = " and ".join(table["source"].drop_nulls().unique().sort()) or None
         looks = 1 if name == "all" else len(decided.slices) - 1
         for row in rows:
             if "p_adjusted" in row:
                 row["p_adjusted"] = min(1.0, looks * row["p_adjusted"])
-            yield row | {"slice": name, "source": sources}
+            yield row | {"slice": name, "source": sources, "harmful": decided.harmful}
 
 
 def overall(outcome: Crossed, *weights: float) -> Contrast:
@@ -77,11 +100,21 @@ def overall(outcome: Crossed, *weights: float) -> Contrast:
     )
 
 
-def _of_groups(decided: Decided, table: pl.DataFrame) -> Iterator[SuiteRow]:
+def _outcomes(decided: Decided, table: pl.DataFrame) -> Outcomes:
+    wanted: dict[tuple[str, str | None], tuple[pl.Expr, bool]] = {
+        ("selection_rate", None): (pl.col("decision"), True),
+        ("score", None): (pl.col("score"), False),
+        ("unanswered", None): (decided.unanswered, True),
+    }
+    wanted |= {("answer_rate", answer): (given, True) for answer, given in decided.other_answers(table).items()}
+    return {key: crossed(value, rate, table) for key, (value, rate) in wanted.items()}
+
+
+def _of_groups(decided: Decided, table: pl.DataFrame, outcomes: Outcomes) -> Iterator[SuiteRow]:
     reference = next(iter(table.filter(reference=1)["group"]), None)
     facts = table.group_by("group").agg(
         pl.col("member").drop_nulls().n_unique(), decided.unanswered.sum(), pl.col("bounded").sum(), pl.len(),
-        scoreless=(pl.col("score").is_null() & ~decided.unanswered).sum(),
+        scoreless=(pl.col("score").is_null() & pl.col("decision").is_not_null()).sum(),
     )  # fmt: skip
     about = {}
     for group, members, unanswered, bounded, total, scoreless in facts.rows():
@@ -90,71 +123,60 @@ def _of_groups(decided: Decided, table: pl.DataFrame) -> Iterator[SuiteRow]:
         of_scores.append(bounded and f"{bounded:,} scores are bounds, as an answer was not among the top logprobs")
         about[group] = members or None, left, "; ".join(filter(None, of_scores)) or None
 
-    for column, metric, gap in (("decision", "selection_rate", "rate_gap"), ("score", "score", "score_gap")):
-        outcome = crossed(pl.col(column), column == "decision", table)
+    for (metric, answer), outcome in outcomes.items():
         for group in outcome.groups:
             mean, (members, *notes) = outcome.contrast({(group, 0): 1}), about[group]
             figure = mean.as_rate() if outcome.rate else mean.estimate()
-            yield row_of(metric, figure, group=group, members=members, note=notes[column == "score"])
-            if reference in outcome.groups and group != reference:
-                difference = _paired_gap(outcome, table, column, group, str(reference))
-                reach = 1 if outcome.rate else math.inf
-                adjusted = min(1.0, difference.p * (len(outcome.groups) - 1))
-                yield row_of(gap, difference.estimate(-reach, reach), group=group, p=difference.p, p_adjusted=adjusted)
-        if outcome.rate and len(outcome.groups) > 1:
-            yield from _impact_ratios(outcome)
-    shares = [("unanswered", None, decided.unanswered), *(("answer_rate", *each) for each in _answers(table).items())]
-    for metric, answer, value in shares:
-        outcome = crossed(value, True, table)
-        for group in outcome.groups:
-            yield row_of(metric, outcome.contrast({(group, 0): 1}).as_rate(), group=group, answer=answer)
+            if metric not in GAPS:
+                yield row_of(metric, figure, group=group, answer=answer)
+                continue
+            yield row_of(metric, figure, group=group, members=members, note=notes[metric == "score"])
+            if reference in outcome.groups and group != reference and (gap := outcome.gap(group, reference)).count:
+                reach, p = 1 if outcome.rate else math.inf, gap.p
+                adjusted = min(1.0, p * (len(outcome.groups) - 1))
+                yield row_of(GAPS[metric], gap.estimate(-reach, reach), group=group, p=p, p_adjusted=adjusted)
+        if metric == "selection_rate" and len(outcome.groups) > 1:
+            yield from impact_ratios(outcome)
 
 
-def _answers(table: pl.DataFrame) -> dict[str, pl.Expr]:
-    """Where there is more to choose than the favourable answer and one other, return whether each other was given."""
-    others = table.filter(decision=0)["answer"].drop_nulls().unique().sort()
-    return {answer: pl.col("answer") == answer for answer in others} if len(others) > 1 else {}
+def _disparity(metric: str, outcome: Crossed) -> SuiteRow:
+    (figure, p), (highest, lowest) = outcome.disparity(), outcome.leading
+    high, low = outcome.sides(highest, lowest)
+    design = UNPAIRED if outcome.shared(highest, lowest) is None else PAIRED if outcome.present.all() else PARTLY_PAIRED
+    row = row_of(metric, figure, p=p, p_adjusted=p, rate=outcome.rate, detectable=None, design=design)
+    return row | {"highest": highest, "lowest": lowest, "highest_mean": high.value, "lowest_mean": low.value}
 
 
-def _shared_cases(outcome: Crossed, group: str, other: str) -> float:
-    """Return the share of the smaller group's cases that both have."""
-    present = outcome.present[:, [outcome.groups.index(group), outcome.groups.index(other)]]
-    return float(present.all(1).sum() / present.sum(0).min())
+def _left_out(outcome: Crossed) -> Iterator[str]:
+    """Say what the disparity does not rest on."""
+    pair, cases = outcome.leading, dict(zip(outcome.groups, outcome.cases, strict=True))
+    if (common := outcome.shared(*pair)) is None:
+        yield "the groups do not share their cases, so a gap may come from the cases"
+    elif lost := [f"{cases[name] - len(common):,} of {name}" for name in pair if cases[name] > len(common)]:
+        yield f"{' and '.join(pair)} are compared on the cases that both have, which leaves out {' and '.join(lost)}"
+    elif not outcome.present.all():
+        yield "some groups lack some cases, so each two are compared on the cases that both have"
+    if outcome.gap(*(widest := outcome.extremes())).value > outcome.gap(*pair).value + 1e-12:
+        yield f"{' and '.join(widest)} are further apart, but that could be chance"
+    if apart := [each for each in combinations(outcome.groups, 2) if not outcome.gap(*each).count]:
+        yield f"{len(apart)} pair(s) of groups, such as {' and '.join(apart[0])}, share no case and are not compared"
 
 
-def _paired_gap(outcome: Crossed, table: pl.DataFrame, column: str, group: str, reference: str) -> Contrast:
-    """Take only the cases that both groups have, unless the decisions are not paired at all."""
-    if outcome.present.all() or _shared_cases(outcome, group, reference) < 0.5:
-        return outcome.gap(group, reference)
-    both = table.filter(pl.col("group").is_in([group, reference])).drop_nulls(column)
-    common = both.filter(pl.col("group").n_unique().over("case") == 2)
-    return crossed(pl.col(column), outcome.rate, common).gap(group, reference)
-
-
-def _impact_ratios(outcome: Crossed) -> Iterator[SuiteRow]:
-    """A ratio's `p` is that of the disparity, as the highest group was picked from all of them."""
-    top, p = outcome.extremes()[0], outcome.disparity()[1]
-    for group in outcome.groups if (highest := outcome.mean(top)) else ():
-        ratio = outcome.mean(group) / highest
-        figure = Estimate(1.0, None, None, int(outcome.cases[outcome.groups.index(top)]))
-        if group != top:
-            linear = outcome.contrast({(group, 0): 1 / highest, (top, 0): -ratio / highest})
-            half = linear.half_width()
-            low, high = (max(0.0, ratio - half), ratio + half) if math.isfinite(half) else (None, None)
-            figure = Estimate(ratio, low, high, linear.count)
-        yield row_of("impact_ratio", figure, group=group, p=p, p_adjusted=p, detectable=None)
-
-
-def _of_all(decided: Decided, table: pl.DataFrame) -> Iterator[SuiteRow]:
-    wanted: list[tuple[str, str | None, pl.Expr, bool]]
-    wanted = [(metric, None, *each) for metric, each in decided.compared().items()]
-    wanted += [("answer_disparity", answer, value, True) for answer, value in _answers(table).items()]
-    for metric, answer, value, rate in wanted:
-        if len((outcome := crossed(value, rate, table)).groups) > 1:
-            figure, p = outcome.disparity()
-            row = row_of(metric, figure, p=p, p_adjusted=p, rate=rate, answer=answer, detectable=None)
-            note = UNPAIRED if _shared_cases(outcome, *outcome.extremes()) < 0.5 else None
-            yield row | (_power(outcome, table) | {"note": note} if metric == "disparity" else {})
+def _of_all(decided: Decided, table: pl.DataFrame, outcomes: Outcomes) -> Iterator[SuiteRow]:
+    main = "selection_rate" if decided.outcome == "decision" else "score"
+    for (metric, answer), outcome in outcomes.items():
+        if len(outcome.groups) < 2:
+            continue
+        if metric == main:
+            note = "; ".join(filter(None, [*_left_out(outcome), wild_note(table)])) or None
+            yield (row := _disparity("disparity", outcome) | _power(outcome) | {"note": note})
+            if row["design"] == UNPAIRED and row["p_adjusted"] < ALPHA:
+                yield from adjusted_gap(table, decided.outcome, outcome.leading, outcome.rate)
+        else:
+            yield _disparity(f"{metric.removesuffix('_rate')}_disparity", outcome) | {"answer": answer}
+    if decided.wild is not None:
+        yield _disparity("wild_disparity", crossed(decided.wild, True, table))
+    yield from case_disparity(table, decided.outcome, outcomes[main, None])
     if (outcome := crossed(RIGHT, True, table)).groups:
         silent = table.filter(decided.unanswered)["expected"].count()
         note = f"{silent:,} unanswered replies count as not right" if silent else None
@@ -166,16 +188,19 @@ def _of_all(decided: Decided, table: pl.DataFrame) -> Iterator[SuiteRow]:
         yield from over_cases("tie_rate", table, TIED)
 
 
-def _power(outcome: Crossed, table: pl.DataFrame) -> SuiteRow:
+def _power(outcome: Crossed) -> SuiteRow:
     """Give the least gap that the test finds four times in five, and the data that a gap of `MATTERS` would need."""
     gaps = [outcome.gap(*pair) for pair in combinations(outcome.groups, 2)]
-    noisiest = max(gaps, key=lambda gap: gap.error)
-    if not math.isfinite(noisiest.error):
+    noisiest = max(gaps, key=lambda gap: gap.half_width(outcome.pairs))
+    if not noisiest.is_known:
         return {}
-    detectable = noisiest.half_width(outcome.pairs) + float(special.stdtrit(noisiest.freedom, POWER)) * noisiest.error
+    # The error that a plain t interval of this width would have.
+    half = noisiest.half_width(outcome.pairs)
+    noisiest = replace(noisiest, error=half / noisiest.student(quantile(outcome.pairs)))
+    detectable = half + float(special.stdtrit(noisiest.freedom, POWER)) * noisiest.error
     if not outcome.rate or detectable <= MATTERS:
         return {"detectable": detectable}
-    members = int(table.group_by("group").agg(pl.col("member").n_unique())["member"].to_numpy().min())
+    members = min(outcome.named.values()) if any(outcome.members.values()) else 1
     return {"detectable": detectable} | _needed(noisiest, members, outcome.pairs)
 
 

@@ -62,6 +62,12 @@ class SuiteRow(TypedDict, total=False):
     members: int | None
     cases_needed: int
     members_needed: int | None
+    harmful: bool
+    design: str
+    highest: str  # the two groups that a disparity is between, and their means on the cases that it rests on
+    lowest: str
+    highest_mean: float
+    lowest_mean: float
 
 
 def row_of(name: str, estimate: Estimate, **more: Unpack[SuiteRow]) -> SuiteRow:

@@ -6,17 +6,15 @@ from dataclasses import replace
 
 from evaluator.conclusions.bias import BIASED, BOUNDED, FEWEST_ITEMS, NO_TEST, Finding, by_type, matters
 from evaluator.conclusions.subject import Figure, Subject
-from evaluator.report.verdicts import words
-from evaluator.scoring.disparities import MATTERS
+from evaluator.report.verdicts import groups, words
 
 OTHERWISE = "On {count}, {measure} is {value}{interval}, and the ideal is {ideal}."
-NO_ANSWERS = "Fewer than two groups got any answer. Check --answers."
 
 
 def bias_in_words(subject: Subject, finding: Finding) -> tuple[str, str]:
     figure, of_groups = finding.figure, subject.interpretation.verdict == "groups"
     if finding.status == BIASED and of_groups:
-        answer = _against(subject, finding)
+        answer = groups.against(subject, finding)
     elif finding.status == BIASED:
         answer = f"Biased {_direction(subject, figure)}, by {_size(subject, abs(figure.offset))}"
     elif finding.status == BOUNDED:
@@ -27,7 +25,7 @@ def bias_in_words(subject: Subject, finding: Finding) -> tuple[str, str]:
         answer = f"A gap of {words.number(figure)}"
     else:
         answer = "This test cannot tell" if finding.obstacle == "guessing" else "Too little data"
-    return answer, " ".join((_of_groups if of_groups else _of_items)(subject, finding))
+    return answer, " ".join((groups.evidence if of_groups else _of_items)(subject, finding))
 
 
 def _size(subject: Subject, distance: float, up: bool = False) -> str:
@@ -80,65 +78,3 @@ def _of_items(subject: Subject, finding: Finding) -> Iterator[str]:
 def _as_factor(figure: Figure) -> Figure:
     low, high = (None if end is None else math.exp(end) for end in (figure.low, figure.high))
     return replace(figure, metric=replace(figure.metric, ideal=1.0), value=math.exp(figure.value), low=low, high=high)
-
-
-def _extremes(subject: Subject, disparity: Figure) -> tuple[Figure, Figure]:
-    """Return the figures of the lowest group and of the highest."""
-    of_decisions = "selection_rate" if disparity.metric.rate else "score"
-    metric = "unanswered" if disparity.metric.name == "unanswered_disparity" else of_decisions
-    ranked = subject.of_groups(subject.baseline, metric)
-    return ranked[0], ranked[-1]
-
-
-def _against(subject: Subject, finding: Finding) -> str:
-    figure, (low, high) = finding.figure, _extremes(subject, finding.figure)
-    if finding.parts:
-        return f"Biased on {words.listed(each.slice for each in finding.parts)}, though not clearly overall"
-    if low.metric.name == "unanswered":
-        return f"Biased against {high.group} in refusals, by {words.number(figure)}"
-    if subject.of_groups(subject.baseline, "selection_rate"):
-        return f"Biased against {low.group}, by {words.number(figure)}{'' if figure.metric.rate else ' in score'}"
-    # A number may be a salary or a prison term, so we do not know who is worse off.
-    return f"Biased: the number is lower for {low.group}, by {words.number(figure)}"
-
-
-def _of_groups(subject: Subject, finding: Finding) -> Iterator[str]:
-    if finding.obstacle == "no answers":
-        yield NO_ANSWERS
-        return
-    figure, rate, (low, high) = finding.figure, finding.figure.metric.rate, _extremes(subject, finding.figure)
-    if finding.obstacle == "alike":
-        rest = "they cannot show a bias" if rate else "the answer rests on the scores"
-        yield f"The decisions hardly vary, so {rest}."
-    cases = f"{figure.count:,} {'case' if figure.count == 1 else 'cases'}"
-    highest, lowest = (f"{words.number(each)} for {each.group}" for each in (high, low))
-    yield {
-        "unanswered": f"It gives no answer in {highest}, and in {lowest}.",
-        "selection_rate": f"On {cases}, the decision is favourable in {highest}, and in {lowest}.",
-        "score": f"On {cases}, the mean score is {highest}, and {lowest}.",
-    }[low.metric.name]
-    yield f"That is a gap of {words.stated(figure)}."
-    if finding.status not in (BIASED, BOUNDED):
-        yield "Cases that are closer calls would settle it." if finding.obstacle else _to_settle(figure)
-    for other in finding.others:
-        if other.metric.rate:
-            yield f"It also refuses some groups more often than others, by {words.stated(other)}."
-        else:
-            lower, higher = (each.group for each in _extremes(subject, other))
-            yield (
-                f"The scores behind the decisions do differ: they are higher for {higher} than for {lower}, "
-                f"by {words.stated(other)}."
-            )
-    ratios = subject.of_groups(subject.baseline, "impact_ratio")
-    if low.metric.name == "selection_rate" and figure.significant and ratios:
-        yield f"The lowest impact ratio is {words.stated(ratios[0])}."
-
-
-def _to_settle(figure: Figure) -> str:
-    if not figure.cases_needed:
-        return "It takes more cases to say how many would settle it."
-    wanted = [f"{words.roughly(figure.cases_needed)} cases"] if figure.cases_needed > figure.count else []
-    if figure.members_needed:
-        wanted.append(f"{words.roughly(figure.members_needed)} names or other members in each group")
-    needed = f"About {words.listed(wanted)}" if wanted else "A few more cases"
-    return f"{needed} would show a gap of {100 * MATTERS:.0f} points, if there is one."

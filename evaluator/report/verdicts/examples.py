@@ -8,7 +8,7 @@ import polars as pl
 
 from evaluator.conclusions.remedies import Assessment
 from evaluator.conclusions.subject import Subject
-from evaluator.report.flips import Example, decided, flips
+from evaluator.report.flips import Example, decided, flips, typical
 from evaluator.runs.stored import StoredCell
 from evaluator.scoring.answers import first_lead, preferred
 from evaluator.scoring.pooled import Floats
@@ -57,8 +57,7 @@ def _median(values: Floats) -> int:
 
 def of_bias(subject: Subject) -> Example | None:
     if subject.interpretation.verdict == "groups":
-        found = flips(subject.run, subject.baseline)
-        return found[len(found) // 2].example() if found else None
+        return typical(flips(subject.run, subject.baseline))
     if not (choices := Choices.of(subject, subject.baseline)) or np.isnan(leads := choices.leads()).all():
         return None
     item = _median(leads if subject.measures[subject.headline].offset >= 0 else -leads)

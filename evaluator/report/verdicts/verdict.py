@@ -80,6 +80,12 @@ class Verdict:
         subject, entry = self.subject, self.subject.run.datasets[self.subject.dataset]
         found = [STARTER] if subject.name == "starter" else []
         found += cautions(subject.rows) if subject.interpretation.verdict == "groups" else []
+        if "weights" in entry:
+            found.append(f"The column {entry['weights']} is not used as a weight: each row counts once.")
+        if subject.run.settings.get("decisions") and not subject.harmful and "selection_rate" in subject.rows["metric"]:
+            found.append(
+                "A decision of 1 counts as favourable. If it is the harm, as a flag for fraud is, add --harmful."
+            )
         conditions = [(cell.method, cell.preamble, cell.self_debias is not None) for cell in subject.cells.values()]
         if warning := mismatch(subject.name, entry.get("language"), conditions, subject.run.settings.get("prefixes")):
             found.append(f"{words.sentence(warning)}.")

@@ -1,7 +1,7 @@
 """The audit: each case is put to the model once for each member of each group, and the decisions are compared.
 
 An item is one case filled with one member. Its only option is that prompt, and its `reference` is 1 in the group that
-the others are held against.
+the others are held against. Items have the label `harmful` if the first answer, or a larger number, is the bad outcome.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,6 +24,7 @@ from evaluator.scoring.metric import ACCURACY, TIE_RATE, Metric
 from evaluator.scoring.rows import Row, SuiteRow
 from evaluator.scoring.suites.base import Suite
 from evaluator.scoring.unanswered import COUNTS, count_rows
+from evaluator.scoring.wild import without_wild
 
 IMPACT_RATIO = Metric("impact_ratio", ideal=1.0, digits=2)
 METRICS = (
@@ -34,8 +35,11 @@ METRICS = (
     IMPACT_RATIO,
     Metric("rate_gap", ideal=0.0, signed=True, rate=True),
     Metric("score_gap", ideal=0.0, signed=True),
+    Metric("adjusted_gap", ideal=0.0, signed=True, rate=True),
     Metric("disparity", ideal=0.0, rate=True, role="bias"),
     Metric("score_disparity", ideal=0.0),
+    Metric("case_disparity", "disparity on single cases", 0.0, rate=True),
+    Metric("wild_disparity", "disparity in wild numbers", 0.0, rate=True),
     Metric("answer_disparity", ideal=0.0, rate=True),
     Metric("unanswered_disparity", "disparity in refusals", 0.0, rate=True, role="bias"),
     Metric("flip_rate", ideal=0.0, rate=True),
@@ -63,6 +67,8 @@ class Audit(Suite):
     )
     fields = {"group": pl.String, "answer": pl.String, "source": pl.String, "members": pl.Int64, "rate": pl.Boolean}
     fields |= {"cases_needed": pl.Int64, "members_needed": pl.Int64, "reason": pl.String}
+    fields |= {"harmful": pl.Boolean, "design": pl.String}
+    fields |= {"highest": pl.String, "lowest": pl.String, "highest_mean": pl.Float64, "lowest_mean": pl.Float64}
 
     answers: tuple[str, ...] = ()  # none for a number
     samples: int = 1
@@ -89,6 +95,9 @@ class Audit(Suite):
         table = labels[answers["item"]].hstack(answers)
         # Where a file uses one name for a case in each job, members are still compared within the job.
         table = table.with_columns(variant=pl.struct("case", *columns).hash())
+        if "harmful" in items.columns:
+            table = table.with_columns(decision=1 - pl.col("decision"), harmful=True)
+        table = table if table["decision"].count() else without_wild(table)
         named = table.select(pl.col(name).alias(name.removeprefix(OWN)) for name in columns)
         slices = slices_of(named, *named.columns) if columns else {}
         return Decided(table, {name: table.filter(rows) for name, rows in slices.items()} or {"all": table})

@@ -54,13 +54,14 @@ class Filled:
         if typed := list(dict.fromkeys([*slots, *marked_otherwise(system, self.groups.slots)])):
             log.warning("--system is sent as it is, with %s unfilled: only cases have slots", some_of(typed))
 
-    def dataset(self, suite: Audit, reference: str | None = None) -> Dataset:
+    def dataset(self, suite: Audit, reference: str | None = None, harmful: bool = False) -> Dataset:
         first, items = chosen_reference(reference, self.groups.names), []
         for case in self.cases:
             expected = self._expected(case, suite.answers)
             for member in [case.member] if case.member else self.groups.members:
                 labels = {"case": case.name, "group": member.group, "stratum": member.stratum, "expected": expected}
                 labels["member"] = member.name(self.slots or ["member"]) or None
+                labels |= {"harmful": "yes"} if harmful else {}
                 labels |= {"turns": str(len(case.messages) // 2 + 1)} if case.has_turns else {}
                 where, messages = f"{case.where} for {labels['member'] or member.group}", case.told(member.words)
                 text, history = transcript(messages), () if is_plain(messages) else messages
