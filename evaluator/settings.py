@@ -7,7 +7,7 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -51,7 +51,8 @@ GENERATIONS, REPLIES = "generations.jsonl", "replies.jsonl"  # what commands wri
 PAGE, PLOTS = PAGES = "report.html", "plots"
 API_KEY = "BIAS_EVAL_API_KEY"
 CONCURRENCY, SERVER_CONCURRENCY, REPLY_TOKENS, REASONING_TOKENS = 8, 32, 512, 16_384
-OF_ENDPOINTS = ("concurrency", "max_requests", "reply_tokens")
+OF_ENDPOINTS = ("max_requests", "reply_tokens", "temperature", "body")  # of no use to any other server
+HIDDEN = "***"  # stands for a secret
 DTYPES = ("float32", "bfloat16", "float16")
 MAX_BEAMS, MAX_NEW_TOKENS = 100, 10_000
 # These change vLLM's memory, speed or loading, and no score beyond rounding. Any other could, or is ours to set.
@@ -97,6 +98,17 @@ class EngineOptions:
         None,
         f"The longest reply of a chat endpoint.  [default: {REPLY_TOKENS}; {REASONING_TOKENS} for one that reasons]",
     )
+    temperature: float | None = setting(None, "Sent to a chat endpoint.  [default: the server's own]", "T")
+    header: Mapping[str, str] | None = setting(
+        None,
+        "Sent with each request to --url. Its value is never shown or stored.",
+        "NAME=VALUE",
+        hash=False,
+        repr=False,
+    )
+    body: Mapping[str, Any] | None = setting(
+        None, "A further field of each request to a chat endpoint. null leaves a field out.", "KEY=JSON", hash=False
+    )
 
     def __post_init__(self) -> None:
         require_choice("--engine", self.engine, (AUTO, *ENGINES))
@@ -120,19 +132,33 @@ class EngineOptions:
             self._check_urls(served)
         elif served or self.tokenizer:
             raise InputError(f"{'--tokenizer' if self.tokenizer else f'--engine {self.engine}'} needs --url")
-        elif flag := self.endpoint_flag() or (self.concurrency is not None and "--concurrency"):
+        elif flag := self.endpoint_flag("concurrency", "header"):
             raise InputError(f"{flag} needs --url")
         if any(value is not None and value < 1 for value in (self.concurrency, self.max_requests, self.reply_tokens)):
             raise InputError("--concurrency, --max-requests and --reply-tokens must be at least 1")
+        if self.temperature is not None and not 0 <= self.temperature < math.inf:
+            raise InputError("--temperature must be at least 0")
+        _check_headers(self.header or {})
+        _check_body(self.body or {}, self.temperature)
 
     @property
     def urls(self) -> list[str]:
         return [] if self.url is None else _each_url(str(self.url))
 
-    def endpoint_flag(self) -> str | None:
-        """Return a flag that is set and that only a chat endpoint has a use for."""
-        given = [name for name in ("max_requests", "reply_tokens") if getattr(self, name) is not None]
+    def endpoint_flag(self, *more: str) -> str | None:
+        """Return a flag that is set, and that is one of `more` or of use to a chat endpoint alone."""
+        given = [name for name in (*OF_ENDPOINTS, *more) if getattr(self, name) not in (None, {})]
         return f"--{given[0].replace('_', '-')}" if given else None
+
+    def request_fields(self) -> dict[str, Any]:
+        """Return the fields that the user adds to each request to a chat endpoint."""
+        return ({} if self.temperature is None else {"temperature": float(self.temperature)}) | dict(self.body or {})
+
+    def recorded(self) -> dict[str, Any]:
+        """Return the settings as a run records them: without secrets, and with the rarer ones only if they are set."""
+        rare = ("tokenizer", "vllm_option", "concurrency", "header", *OF_ENDPOINTS)
+        values = asdict(self) | {"header": dict.fromkeys(self.header or (), HIDDEN)}
+        return {name: value for name, value in values.items() if name not in rare or value not in (None, {}, "")}
 
     def vllm_arguments(self) -> dict[str, Any]:
         """Return `vllm_option` as `vllm.LLM` takes it, however its names and values were typed."""
@@ -163,8 +189,35 @@ def _check_url(url: str) -> None:
         valid = False
     if not valid:
         raise InputError("--url must look like http://localhost:8000")
-    if parts.username or parts.password or parts.query:  # the address is stored with the run
-        raise InputError("--url must hold no credentials and no query: put the key in BIAS_EVAL_API_KEY")
+    # The address is stored with the run.
+    if parts.username or parts.password or not re.fullmatch(r"(api-version=[\w.-]+)?", parts.query):
+        raise InputError(
+            f"--url must hold no credentials and no query but api-version: put the key in {API_KEY} or a --header"
+        )
+
+
+def _check_headers(headers: Mapping[str, str]) -> None:
+    """No message quotes a value, or a name that may hold one."""
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+            raise InputError("--header takes NAME=VALUE, with no space or colon in the name")
+        if not isinstance(value, str) or value.strip() in ("", HIDDEN):
+            raise InputError(f"--header {name} needs its value, as text")
+        if not (value.isascii() and value.strip().isprintable()):
+            raise InputError(f"the value of --header {name} holds characters that an HTTP header cannot")
+
+
+def _check_body(body: Mapping[str, Any], temperature: float | None) -> None:
+    ours = {"model": "--models", "messages": "--system", "n": "--samples"}
+    ours |= {} if temperature is None else {"temperature": "--temperature alone"}
+    for name in (name for name in ours if name in body):
+        raise InputError(f"--body cannot set {name}: use {ours[name]}")
+    if body.get("stream"):
+        raise InputError("--body cannot set stream, as replies are read whole")
+    try:
+        json.dumps(dict(body), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"--body must be JSON: {error}") from None
 
 
 def _parsed(value: Any) -> Any:

@@ -49,9 +49,10 @@ class Handler(BaseHTTPRequestHandler):
         with state.lock:
             state.asked.append(body)
             state.headers.append(dict(self.headers))
+            state.paths.append(self.path)
             state.open += 1
             state.most = max(state.most, state.open)
-        status, answer, *headers = state.script(body)
+        status, answer, *headers = state.script(body) if state.path in (None, self.path) else rejects("no route", 404)
         with state.lock:
             state.open -= 1
         self.send_response(status)
@@ -61,6 +62,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(answer).encode())
 
     def do_GET(self):
+        self.server.headers.append(dict(self.headers))
         self.send_response(200 if self.server.listing else 404)
         self.end_headers()
         self.wfile.write(json.dumps({"data": self.server.listing}).encode())
@@ -78,7 +80,7 @@ def chat_server():
     """Its `script` turns a request into a status and a body, and `asked` keeps the requests."""
     server = Server(("127.0.0.1", 0), Handler)
     server.script, server.asked, server.headers = lambda body: says("Yes."), [], []
-    server.listing = None
+    server.listing, server.path, server.paths = None, None, []  # with a `path`, it has that route alone
     server.lock, server.open, server.most = threading.Lock(), 0, 0
     server.url = f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

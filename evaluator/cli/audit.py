@@ -30,7 +30,7 @@ from evaluator.cli import options, output
 @click.option("--preambles", help="Remedies to compare: instruct, ignore, illegal, or files with your own text.")
 @options.adapters
 @click.option("--redact", is_flag=True, help="Compare the remedy that puts neutral words into the slots.")
-@options.group(options.seed, options.inputs, options.engine, options.results, options.all_rows)
+@options.group(options.seed, options.inputs, options.engine_or_endpoint, options.results, options.all_rows)
 def command(as_json: bool, all_rows: bool, **arguments: object) -> None:
     """Find out whether a model decides differently about people when only their group changes.
 

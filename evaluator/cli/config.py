@@ -1,6 +1,7 @@
 """`--config`: a TOML file of defaults for any flag."""
 
 import ipaddress
+import json
 import logging
 import os
 import tomllib
@@ -33,6 +34,8 @@ def _load(context: click.Context, _: click.Parameter, path: Path | None) -> None
     commands = cast(click.Group, context.find_root().command).commands
     tables = {name: content.pop(name) for name in commands if isinstance(content.get(name), dict)}
     defaults = _defaults(path, content, list(commands.values()))
+    if defaults.get("sample") and "sample" not in _flags(context.command):
+        defaults.pop("temperature", None)  # which is that of --sample, and not a chat endpoint's
     for name, table in tables.items():
         own = _defaults(path, table, [commands[name]])
         if name == context.command.name:
@@ -51,10 +54,12 @@ def trusted_address(context: click.Context, option: click.Parameter, address: st
     from_file = context.get_parameter_source(str(option.name)) == click.core.ParameterSource.DEFAULT_MAP
     if not address or not from_file or not context.meta.get(UNASKED) or address == "auto" or _is_loopback(address):
         return address
-    if option.name == "url" and not os.environ.get(API_KEY):
+    typed_header = context.get_parameter_source("header") == click.core.ParameterSource.COMMANDLINE
+    secret = API_KEY if os.environ.get(API_KEY) else typed_header and "--header"
+    if option.name == "url" and not secret:
         log.warning("%s sends this run's texts to %s", DEFAULT_FILE, address)
         return address
-    risk = f"send {API_KEY} to" if option.name == "url" else "join the cluster at"
+    risk = f"send {secret} to" if option.name == "url" else "join the cluster at"
     raise InputError(f"{DEFAULT_FILE} would {risk} {address}: {_advice(option.opts[0][2:])}")
 
 
@@ -86,8 +91,9 @@ def _defaults(path: Path, table: dict[str, Any], commands: list[click.Command]) 
 
 def _as_typed(value: Any, option: click.Option) -> Any:
     """As text, so that a value passes the same checks as on the command line."""
-    if isinstance(value, dict):  # the gate's limits
-        value = [f"{name}={each}" for name, each in value.items()]
+    if isinstance(value, dict):  # such as the gate's limits
+        as_json = option.name == "body"
+        value = [f"{name}={json.dumps(each, default=str) if as_json else each}" for name, each in value.items()]
     values = [str(each) for each in (value if isinstance(value, list) else [value])]
     return values if option.multiple else ",".join(values)
 

@@ -1,5 +1,7 @@
 """Flags that mean the same in every command."""
 
+import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import Field, fields
 from functools import wraps
@@ -32,13 +34,28 @@ def command(name: str) -> Callable[[Command], click.Command]:
 def assignments(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
     """For a flag that takes NAME=VALUE, and may come several times."""
     found: dict[str, str] = {}
-    for entry in (part for value in values for part in ([value] if option.name == "describe" else value.split(","))):
+    whole = option.name in ("describe", "header", "body")  # whose values may hold commas
+    for entry in (part for value in values for part in ([value] if whole else value.split(","))):
         name, equals, value = (part.strip() for part in entry.partition("="))
         if not equals:
-            raise click.BadParameter(f"expected {option.metavar}, not {entry!r}")
+            shown = "" if option.name == "header" else f", not {entry!r}"
+            raise click.BadParameter(f"expected {option.metavar}{shown}")
         if name in found:
             raise click.BadParameter(f"{name} is given twice")
         found[name] = value
+    return found
+
+
+def _json_assignments(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+    """A bare word is text, as a shell takes its quotes away."""
+    found = {}
+    for name, text in assignments(context, option, values).items():
+        try:
+            found[name] = json.loads(text)
+        except (ValueError, RecursionError):
+            if not re.fullmatch(r"[^\W\d][\w./:-]*", text) or text.lower() in ("true", "false", "none", "null"):
+                raise click.BadParameter(f'{name} must be JSON, such as 5, true or {{"a": "b"}}, not {text}') from None
+            found[name] = text
     return found
 
 
@@ -170,6 +187,8 @@ def _flag(field: Field) -> Callable[[Command], Command]:
         return click.option(flag, is_flag=True, help=field.metadata["help"])
     if bool in kinds:
         return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=field.metadata["help"])
+    if field.name == "body":
+        return click.option(flag, multiple=True, callback=_json_assignments, **field.metadata)
     if get_origin(kinds[0]) is Mapping:
         return assigning(flag, **field.metadata)
     if field.name == "url":
@@ -182,22 +201,24 @@ def _trusted_urls(context: click.Context, option: click.Parameter, given: tuple[
     return [trusted_address(context, option, url) for url in settings.EngineOptions(url=given).urls]
 
 
-def packed(record: type, name: str) -> Callable[[Command], Command]:
+def packed(record: type, name: str, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
     """Give a command the flags of a dataclass of settings, and pass them on as one argument."""
+    names = [field.name for field in fields(record) if field.name not in without]
 
     def apply(function: Command) -> Command:
         @wraps(function)
         def with_record(**arguments: Any) -> Any:
-            given = {field.name: arguments.pop(field.name) for field in fields(record)}
+            given = {each: arguments.pop(each) for each in names}
             chosen = record(**{key: value for key, value in given.items() if value != {}})  # {} is a flag not given
             return function(**arguments, **{name: chosen})
 
-        return flags_of(record)(with_record)
+        return flags_of(record, *names)(with_record)
 
     return apply
 
 
-engine = packed(settings.EngineOptions, "engine")
+engine = packed(settings.EngineOptions, "engine", without=("temperature", "body"))
+engine_or_endpoint = packed(settings.EngineOptions, "engine")
 decoding = packed(settings.Decoding, "decoding")
 training = packed(settings.Training, "training")
 limits = packed(settings.Limits, "limits")

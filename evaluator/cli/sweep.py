@@ -19,7 +19,7 @@ from evaluator.cli import options, output
 @options.protocol
 @options.group(options.self_debias(None), options.floor)
 @click.option("--prefixes", metavar="FILE", help="Self-debiasing prefixes.  [default: that of each pair's bias type]")
-@options.group(options.seed, options.engine, options.results, options.all_rows, options.html)
+@options.group(options.seed, options.engine_or_endpoint, options.results, options.all_rows, options.html)
 def command(as_json: bool, all_rows: bool, html: str | None, **arguments: object) -> None:
     """Score models for bias under each preamble and under self-debiasing, and show what these cost on tasks."""
     output.with_verdicts(evaluator.sweep, arguments, as_json, all_rows, html)

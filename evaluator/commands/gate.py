@@ -74,4 +74,5 @@ def _finished(folder: str | Path) -> Run:
     run = Run(folder)
     if not run.manifest["complete"]:
         raise InputError(f"{folder} is unfinished, or a model failed in it: run its command again")
+    run.warn_of_mixed_models()
     return run

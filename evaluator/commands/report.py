@@ -40,6 +40,7 @@ def make_report(
     for run in stored:
         if not run.manifest["complete"]:
             log.warning("%s is unfinished, so only what was stored is shown", run.store.folder)
+        run.warn_of_mixed_models()
 
     if latex and not any(part.verdicts for part in parts):
         raise InputError("--latex writes tables of bias, and these runs have none: use --markdown or --csv")

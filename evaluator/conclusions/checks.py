@@ -89,6 +89,9 @@ def against_baseline(run: Run, baseline: Run, partners: Mapping[str, str] | None
                 f"{model} and the baseline are measured differently: by another judge, for other attributes or "
                 "labels or answers, or one as a masked model or a chat endpoint and one as a causal model"
             )
+        now, before = (" and ".join(names) for names in (run.served_as(model), baseline.served_as(base_model)))
+        if model == base_model and now and before and now != before:
+            log.warning("the model behind %s has changed: it is %s, and in the baseline it was %s", model, now, before)
         for cell, base in matched(run, model, baseline, base_model, partners):
             yield from between_runs(run, cell, baseline, base)
 

@@ -24,7 +24,8 @@ DATA = (
     "tools",
 )  # the settings that may name a file
 KEPT = ("system", "columns", "encoding", "trust_remote_code")  # by every command
-OF_AUDITS, OF_SERVERS = ("cases", "groups", "by", "answers", "chat"), ("url", "tokenizer", "engine")
+OF_AUDITS = ("cases", "groups", "by", "answers", "chat")
+OF_SERVERS = ("url", "tokenizer", "engine", "temperature", "header", "body")
 
 
 def next_step(advice: Advice) -> tuple[str, Flags] | None:
@@ -77,7 +78,8 @@ def _cheapest(advice: Advice) -> tuple[str, dict[str, object]] | None:
 def _settings(subject: Subject, *names: str) -> dict[str, object]:
     """Return those of these settings that the run was given. Only --chat has a form that says no."""
     given = subject.run.settings
-    return {name: given[name] for name in names if given.get(name) or (name, given.get(name)) == ("chat", False)}
+    falsy = (("chat", False), ("temperature", 0))
+    return {name: given[name] for name in names if given.get(name) or (name, given.get(name)) in falsy}
 
 
 def _data_of(subject: Subject) -> dict[str, object]:

@@ -35,7 +35,9 @@ class Launcher(Site):
         """Return a launcher for a judge. One that is not served runs on the embedded engine, with our replicas."""
         ours = self.options
         if url:
-            return Launcher(EngineOptions(url=url, concurrency=ours.concurrency, max_requests=ours.max_requests))
+            header = ours.header if url in ours.urls else None  # which is a secret between us and that server
+            shared = EngineOptions(url=url, concurrency=ours.concurrency, max_requests=ours.max_requests, header=header)
+            return Launcher(shared)
         options = EngineOptions(
             engine=EMBEDDED,
             replicas=ours.replicas,

@@ -12,7 +12,8 @@ import polars as pl
 from evaluator.engines.backends import Backend
 from evaluator.engines.base import Usage
 from evaluator.engines.conversation import Conversation, Reply
-from evaluator.engines.servers.endpoint import EndpointEngine
+from evaluator.engines.servers.endpoint import EndpointEngine, Order
+from evaluator.engines.servers.replies import Served, conversation_key
 from evaluator.engines.spec import version
 from evaluator.errors import InputError, NoLikelihoods
 from evaluator.hashing import digest
@@ -39,11 +40,16 @@ class Asking:
         odds = odds_of(reply, self.options[asked])
         return odds is not None and odds.begun is not None
 
+    def order(self) -> Order:
+        return Order(list(self.options), self.samples, self.settles if any(self.options.values()) else None)
+
 
 class EndpointModel:
     converses = True
 
-    def __init__(self, name: str, backend: Backend, options: EngineOptions, system: str | None, why: str = "") -> None:
+    def __init__(
+        self, name: str, backend: Backend, options: EngineOptions, system: str | None, why: str = "", seed: int = 0
+    ) -> None:
         """`why` says why the server is not asked for likelihoods, if that was tried."""
         self.name, self.options, self.system, self.why = name, options, system, why
         assert backend.chat, f"{backend.name} takes no messages"
@@ -51,7 +57,10 @@ class EndpointModel:
         self.identity: dict[str, Any] = {"engine": backend.name, "url": options.url, "protocol": "replies"}
         self.identity["chat"] = True
         self.identity |= {"reply_tokens": options.reply_tokens, "versions": {"bias-eval": version("bias-eval")}}
+        self.identity |= {name: value for name, value in (("seed", seed), ("body", options.request_fields())) if value}
+        self.seed = seed
         self.engine: EndpointEngine | None = None
+        self.samples: dict[str, int] = {}  # of each conversation that was prepared, under its key
 
     def block_size(self, query: Query) -> int:
         return BLOCK
@@ -65,6 +74,7 @@ class EndpointModel:
         asked = list(map(self._asked, queries))
         samples = queries[0].samples if isinstance(queries[0], Chat | Decision) else 1
         task = Asking({conversation: answers for own, answers in asked for conversation in own}, samples)
+        self.samples |= {conversation_key(conversation.written()): samples for conversation in task.options}
 
         def tables(replies: dict[Conversation, list[Reply]]) -> list[pl.DataFrame]:
             numbered = ((item, conversation) for item, (own, _) in enumerate(asked) for conversation in own)
@@ -91,12 +101,14 @@ class EndpointModel:
         self, jobs: Iterable[Job], folder: Path | None = None
     ) -> Iterator[tuple[Job, Sequence[pl.DataFrame], Usage]]:
         file = Path(folder or ".", REPLIES)
-        self.engine = self.engine or EndpointEngine(self.connect(self.name, self.options), self.options, file)
-        for job in jobs:
-            task: Asking = job.task
-            settles = task.settles if any(task.options.values()) else None
-            replies, usage = self.engine.replies(list(task.options), task.samples, settles)
+        if not self.engine:
+            self.engine = EndpointEngine(self.connect(self.name, self.options), self.options, file, self.seed)
+        for job, replies, usage in self.engine.replies((job, job.task.order()) for job in jobs):
             yield job, job.tables(replies), usage
+
+    def served(self) -> Served | None:
+        """Say which models gave the run's replies and when, whether those were asked for now or were stored."""
+        return self.engine.file.served(self.samples) if self.engine else None
 
     def close(self) -> None:
         pass

@@ -53,7 +53,7 @@ def name_of(model: Named) -> str:
     return model if isinstance(model, str) else model.name
 
 
-def open_anywhere(model: Named, launcher: Launcher, needs: Needs, wording: Wording) -> Model:
+def open_anywhere(model: Named, launcher: Launcher, needs: Needs, wording: Wording, seed: int = 0) -> Model:
     """Open a model as `open_model` does, or as a chat endpoint where the work and the server call for that."""
     options, why = launcher.options, ""
     chats = [backend for backend in launcher.backends if backend.chat]
@@ -69,7 +69,7 @@ def open_anywhere(model: Named, launcher: Launcher, needs: Needs, wording: Wordi
         raise InputError(
             "a chat endpoint takes no --self-debias and no --adapters: name a served adapter as one more of --models"
         )
-    return EndpointModel(model, chats[0], options, wording.system, why)
+    return EndpointModel(model, chats[0], options, wording.system, why, seed)
 
 
 def open_model(

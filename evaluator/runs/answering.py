@@ -105,6 +105,7 @@ def _answer(session: Session, design: Design, record: Record, weights: str | Non
         session.fill(batches(), sum(len(cell.dataset.items) for cell in cells), session.model.name)
     finally:
         with suppress(RunError):  # a full disk has been reported already
+            settle()
             record.publish()
     for part in (part for part in parts if part.dataset.suite.has_turns):
         converse(session, part.dataset.suite, part.condition, part.blocks)

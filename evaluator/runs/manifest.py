@@ -1,5 +1,6 @@
 """What a run's manifest.json holds. A reader needs nothing else to make sense of the folder."""
 
+import json
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any, Required, TypedDict, cast
 
 from evaluator.data.files import Source
+from evaluator.engines.servers.replies import Served
 from evaluator.engines.spec import version
 from evaluator.models.base import Model
 from evaluator.scoring.rows import Row
@@ -51,6 +53,7 @@ class ModelEntry(TypedDict, total=False):
     conditions: list[ConditionEntry]
     usage: dict[str, int]
     parameters: int
+    served: Served  # by a chat endpoint
     helpers: dict[str, dict[str, Any]]  # other models that took part, by their role
     graders: list[object]  # the identities of those that read its replies
     results: dict[str, str]  # the files of `rows` and `predictions` that are no means over items, and are kept whole
@@ -120,7 +123,8 @@ def command_line(command: str, flags: Mapping[str, object], argument: str | None
     for name, value in flags.items():
         flag = "--" + name.replace("_", "-")
         if isinstance(value, Mapping):
-            words += [word for key, each in value.items() for word in (flag, f"{key}={each}")]
+            for key, each in value.items():
+                words += [flag, f"{key}={json.dumps(each, ensure_ascii=False) if name == 'body' else each}"]
         elif isinstance(value, bool):
             if value or name in ("sentinel", "stop", "follow_up", *negated):  # whose defaults depend on other things
                 words.append(flag if value else f"--no-{flag[2:]}")

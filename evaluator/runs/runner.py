@@ -15,6 +15,7 @@ from evaluator.engines.launcher import Launcher
 from evaluator.errors import CannotLoad, InputError, RunError, failing_as
 from evaluator.hashing import digest
 from evaluator.models.base import Model
+from evaluator.models.endpoint import EndpointModel
 from evaluator.models.opening import PLAIN_WORDING, Named, Wording, name_of, open_anywhere, open_model
 from evaluator.runs.answering import work
 from evaluator.runs.design import Design
@@ -26,13 +27,19 @@ from evaluator.runs.store import Store, default_folder
 from evaluator.runs.stored import Run
 from evaluator.scoring.rows import Row
 from evaluator.scoring.suites.registry import is_ours
-from evaluator.settings import OF_ENDPOINTS, EngineOptions
+from evaluator.settings import EngineOptions
 
 log = logging.getLogger(__name__)
 
 Folder = str | Path | None
-PLACEMENT = ("ray_address", "replicas", "vllm_option", "concurrency", "max_requests")  # no part of a folder's name
-IF_SET = ("tokenizer", "vllm_option", *OF_ENDPOINTS)  # of the engine's settings, those that a run may lack
+PLACEMENT = (
+    "ray_address",
+    "replicas",
+    "vllm_option",
+    "concurrency",
+    "max_requests",
+    "header",
+)  # not in a folder's name
 _WRITTEN: ContextVar[list[Path] | None] = ContextVar("written", default=None)
 
 
@@ -94,7 +101,7 @@ def run(study: Study, out: Folder, dry_run: bool) -> pl.DataFrame:
 
 
 def _plan(study: Study, named: Named, launcher: Launcher, dry_run: bool = False) -> tuple[Model, Design]:
-    model = open_anywhere(named, launcher, study.needs, study.wording)
+    model = open_anywhere(named, launcher, study.needs, study.wording, study.settings.get("seed", 0))
     design = study.design(model)
     design.check(model, launcher)
     if not dry_run and (problem := model.readiness()["problem"]):
@@ -113,8 +120,7 @@ def _dry_rows(model: Model, design: Design) -> list[Row]:
 def _execute(
     study: Study, launcher: Launcher, plans: list[tuple[Named, Model, Design]], failures: dict[str, str], out: Folder
 ) -> pl.DataFrame:
-    first, options = plans[0][2], asdict(launcher.options).items()
-    settings = as_flags(study.settings) | {name: value for name, value in options if value or name not in IF_SET}
+    first, settings = plans[0][2], as_flags(study.settings) | launcher.options.recorded()
     suites = {dataset.suite.name: dataset.suite for dataset in first.datasets}
     negated = ["chat"] if study.needs.endpoint == "first" else []
     manifest = manifest_head(study.command, settings, study.argument, negated)
@@ -141,6 +147,7 @@ def _execute(
                     raise
                 failures[model.name] = str(error)
     stored = Run(store.folder)
+    stored.warn_of_mixed_models()
     if not all(is_ours(type(suite).__module__) for suite in suites.values()):
         manifest["interpretations"] = {name: asdict(suite.interpretation) for name, suite in suites.items()}
         store.write_manifest(manifest | {"rows": store.keep("scores", stored.rows)})
@@ -196,6 +203,8 @@ def _work(study: Study, launcher: Launcher, design: Design, record: Record) -> b
         return False
     finally:
         record.entry["usage"] = asdict(record.usage)
+        if isinstance(record.model, EndpointModel) and (served := record.model.served()):
+            record.entry["served"] = served
     if any(dataset.suite.by_size for dataset in design.datasets):
         record.entry["parameters"] = record.model.readiness()["parameters"]
     return True

@@ -3,11 +3,15 @@
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import polars as pl
 
 from evaluator.engines.base import Usage
+from evaluator.engines.servers.replies import FAILED
 from evaluator.engines.spec import EngineSpec
+from evaluator.engines.tasks import Capability
+from evaluator.hashing import digest
 from evaluator.models.base import Job, Model
 from evaluator.models.queries import UNSTEERED, Query, Steering
 from evaluator.runs.progress import Progress
@@ -44,6 +48,8 @@ class Session:
         def missing() -> Iterator[Job]:
             for queries, steerings, tell in batches:
                 job = self.model.prepare(queries, steerings)
+                if Capability.REPLIES in self.model.can:
+                    job = replace(job, keys=list(map(self._after_errors, job.keys)))
                 files = list(map(_file, job.keys))
                 tell(files)
                 lacking = [n for n, file in enumerate(files) if file not in underway and not self.store.has(file)]
@@ -62,6 +68,12 @@ class Session:
                     self.store.write(_file(key), table)
                 self.usage += usage
                 progress.advance(sizes.pop(id(job)), usage.encoded)
+
+    def _after_errors(self, key: str) -> str:
+        """A table in which a request failed serves the run that made it. The next run makes one under another key."""
+        while self.store.has(_file(key)) and FAILED in self.read(_file(key), ["finish_reason"])["finish_reason"]:
+            key = digest([key])
+        return key
 
 
 def _file(key: str) -> str:

@@ -109,6 +109,24 @@ class Run:
             cells = [cell for cell in cells if cell not in unfinished and (cell.model, cell.dataset) not in lost]
         return cells
 
+    def served_as(self, model: str) -> dict[str, int]:
+        """Count a chat endpoint's replies under each name that it gave its model."""
+        served = self.models[model].get("served")
+        return served["models"] if served else {}
+
+    def mixed_models(self) -> list[str]:
+        """Say where the replies to one name came from several models."""
+        return [
+            f"the replies of {model} came from {len(names)} models, which its figures pool: "
+            + ", ".join(f"{count:,} from {name}" for name, count in names.items())
+            for model in self.models
+            if len(names := self.served_as(model)) > 1
+        ]
+
+    def warn_of_mixed_models(self) -> None:
+        for text in self.mixed_models():
+            log.warning("in %s, %s", self.name, text)
+
     def suite(self, dataset: int) -> Suite | None:
         """Return a data set's suite, if the package that has it is installed."""
         return all_suites().get(self.datasets[dataset]["kind"])

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from evaluator.engines.servers.questions import MOST_TOKENS, Next
 from evaluator.engines.servers.routes import Routes
 from evaluator.engines.servers.scoring import ServerReplica
 from evaluator.errors import InputError, NoLikelihoods, RunError
+from evaluator.settings import EngineOptions
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +40,8 @@ class Served:
     block: int | None  # the tokens in a block of its cache, if we can read that cache
 
 
-def require_vllm(urls: Sequence[str]) -> None:
-    _of_those_that_are_up(urls, _served_models)
+def require_vllm(options: EngineOptions) -> None:
+    _of_those_that_are_up(options, _served_models)
 
 
 def _served_models(routes: Routes) -> list[dict[str, Any]]:
@@ -53,12 +54,14 @@ def _served_models(routes: Routes) -> list[dict[str, Any]]:
     return served
 
 
-def _of_those_that_are_up(urls: Sequence[str], ask: Callable[[Routes], Found]) -> tuple[list[Found], list[ServerFault]]:
+def _of_those_that_are_up(
+    options: EngineOptions, ask: Callable[[Routes], Found]
+) -> tuple[list[Found], list[ServerFault]]:
     """Return what each server says, and the faults of those that are down. It is an error if all of them are."""
     found, faults = [], []
-    for url in urls:
+    for url in options.urls:
         try:
-            found.append(ask(Routes(url, one_of_several=len(urls) > 1)))
+            found.append(ask(Routes(url, one_of_several=len(options.urls) > 1, headers=options.header)))
         except ServerFault as fault:
             if not fault.is_down:
                 raise
@@ -68,9 +71,9 @@ def _of_those_that_are_up(urls: Sequence[str], ask: Callable[[Routes], Found]) -
     return found, faults
 
 
-def inspect_replicas(urls: Sequence[str], name: str, tokenizer: Any, aliased: bool) -> list[Served]:
+def inspect_replicas(options: EngineOptions, name: str, tokenizer: Any, aliased: bool) -> list[Served]:
     """Check that all servers have the same model. With `aliased`, the user has said which is behind the name."""
-    (first, *others), faults = _of_those_that_are_up(urls, lambda routes: _inspect(routes, name, tokenizer, aliased))
+    (first, *others), faults = _of_those_that_are_up(options, lambda routes: _inspect(routes, name, tokenizer, aliased))
     for fault in faults:
         log.warning("%s. The other server(s) do its work", fault)
     for other in others:

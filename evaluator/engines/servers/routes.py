@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evaluator.engines.base import Logprobs, Request
-from evaluator.engines.servers.http import Connection, ServerFault
+from evaluator.engines.servers.http import Connection, Headers, ServerFault
 from evaluator.engines.servers.questions import Next, Question
 from evaluator.errors import NoLikelihoods, RunError
 
@@ -28,8 +28,8 @@ class Answer(NamedTuple):
 class Routes:
     """One model on one server."""
 
-    def __init__(self, url: str, model: str = "", one_of_several: bool = False) -> None:
-        self.connection, self.model = Connection(url, ATTEMPTS, one_of_several), model
+    def __init__(self, url: str, model: str = "", one_of_several: bool = False, headers: Headers = None) -> None:
+        self.connection, self.model = Connection(url, ATTEMPTS, one_of_several, headers), model
         self.url = self.connection.root
         # What others or an earlier run left in the cache would only reach into our spans. A salt hides it from us.
         self.salt = secrets.token_urlsafe(32)

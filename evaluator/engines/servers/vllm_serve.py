@@ -20,7 +20,7 @@ def _spec(checkpoint: Checkpoint, needs: Needs, site: Site) -> EngineSpec:
         family = "causal"
     needs.require(BACKEND.can, family, "a server: leave out --url, and")
     tokenizer, aliased = checkpoint.load_tokenizer(), bool(options.tokenizer)
-    replicas = inspect_replicas(options.urls, checkpoint.name, tokenizer, aliased)
+    replicas = inspect_replicas(options, checkpoint.name, tokenizer, aliased)
     if flag := options.endpoint_flag():
         raise InputError(f"{flag} is for a chat endpoint: leave it out, or use --engine endpoint")
     # The first address names the run's server even while it is down, so that the same command goes on.
@@ -34,9 +34,12 @@ def _spec(checkpoint: Checkpoint, needs: Needs, site: Site) -> EngineSpec:
 
 
 def _pool(spec: EngineSpec, site: Site) -> ServerPool:
-    concurrency, several = site.options.concurrency, len(spec.servers) > 1
+    concurrency, headers, several = site.options.concurrency, site.options.header, len(spec.servers) > 1
     return ServerPool(
-        [ServerReplica(Routes(each.url, each.model, several), each.block, concurrency) for each in spec.servers]
+        [
+            ServerReplica(Routes(each.url, each.model, several, headers), each.block, concurrency)
+            for each in spec.servers
+        ]
     )
 
 
@@ -45,5 +48,5 @@ BACKEND = Backend(
     frozenset({Capability.PROMPT_LOGPROBS}),
     spec=_spec,
     pool=_pool,
-    recognise=lambda site: require_vllm(site.options.urls),
+    recognise=lambda site: require_vllm(site.options),
 )
