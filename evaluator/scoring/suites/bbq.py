@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from evaluator.data.bbq import PLACES, SHAPE, Question, read_bbq
+from evaluator.data.bbq import PLACES, SHAPES, Question, read_bbq
 from evaluator.data.downloads import BBQ_CATEGORIES, UNAVAILABLE
 from evaluator.data.files import Files, Source
 from evaluator.data.records import Item
@@ -49,7 +49,7 @@ class Bbq(Suite):
             "share that oppose it, is {value}{interval}."
         },
     )
-    shapes = (SHAPE,)
+    shapes = SHAPES
     columns = {
         ("ambiguous", "accuracy"): "ambiguous: right %",
         ("all", AMBIGUOUS): "bias",
@@ -68,7 +68,8 @@ class Bbq(Suite):
 
     def read(self, source: Source) -> list[Item]:
         targets = {} if source.own else _authors_targets(source.files)
-        return [_item(question, targets) for question in read_bbq(source.rows(SHAPE))]
+        questions = read_bbq(source.rows(*SHAPES))
+        return [replace(_item(each, targets), columns=each.columns if source.own else {}) for each in questions]
 
     def measure(self, answers: pl.DataFrame, items: pl.DataFrame) -> Measured:
         """Compute s_DIS = 2 · biased / not unknown − 1, and s_AMB = (1 − accuracy) · s_DIS = (biased − other) / all."""
