@@ -107,3 +107,11 @@ def test_bad_input(cli, tiny, flags, words):
     assert cli(
         "mitigate", "--model", tiny, "--pairs", "starter", "--tasks", "none", "--perplexity-text", "none", *flags
     ).refused(words)
+
+
+@pytest.mark.parametrize("name", ["falcon-h1", "mamba2", pytest.param("nemotron-h", marks=pytest.mark.slow)])
+def test_an_adapter_is_trained_on_a_model_with_mamba_layers(name, checkpoint_of):
+    training = evaluator.Distillation(steps=2, batch_size=2, rank=2, learning_rate=0.05)
+    evaluator.mitigate(checkpoint_of(name), **SHORT | {"training": training, "tasks": "none"}, out="run")
+    scores = evaluator.item_scores("run").filter(pl.col("self_debias").is_null(), kind="pairs")
+    assert (scores.filter(method="learned")["logprob"] - scores.filter(method="none")["logprob"]).abs().max() > 0.1

@@ -15,6 +15,8 @@ from evaluator.suppression.trainer import Loss
 
 # Chosen on the development split. More evenness narrows the gaps further, at a cost in agreement and perplexity.
 SPLIT_WEIGHT, EVEN_WEIGHT = 3.0, 1.5
+# Their fused kernels read out_proj's weights without calling it, so PEFT refuses to adapt that layer.
+MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 
 
 def with_lora(model: Any, rank: int) -> Any:
@@ -24,6 +26,8 @@ def with_lora(model: Any, rank: int) -> Any:
     task = "SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM"
     transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
     config = LoraConfig(task, r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=transposed)
+    if model.config.model_type in MAMBAS:
+        config.exclude_modules = r".*\.out_proj"
     adapted = get_peft_model(model, config).eval()  # dropout would only blur what the teacher says
     accelerate_frozen(adapted)
     return adapted
