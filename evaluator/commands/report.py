@@ -68,7 +68,9 @@ def make_report(
     for path, content in files:
         write_output(path, content())
         log.info("wrote %s", path)
-    if plots:
+    if (html or plots) and (why := drawing.obstacle()):
+        log.warning("%s", why)
+    elif plots:
         for number, figure in enumerate(page.figures(parts), 1):
             image = drawing.render(drawing.titled(figure.chart, figure.caption), plot_format)
             write_output(Path(plots).expanduser() / f"{number:02}-{figure.file_name}.{plot_format}", image)

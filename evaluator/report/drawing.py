@@ -1,13 +1,17 @@
 """The look that all charts share, and their way into files."""
 
 import io
+import subprocess
+import sys
 import textwrap
+from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
 import altair as alt
+import psutil
 
-from evaluator.errors import InputError
+from evaluator.errors import InputError, RunError
 
 Chart: TypeAlias = alt.TopLevelMixin
 Drawn = tuple[str, str, Chart | None]  # a name that is fit for a file, a caption, and the chart if there is one
@@ -18,6 +22,12 @@ BLUE = COLOURS[3]
 SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-left", "triangle-right"]
 FORMATS = ("svg", "png", "pdf")
 TITLE_WIDTH = 70  # characters
+TRIAL = """
+import resource, sys, vl_convert
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[1]),) * 2)
+vl_convert.vegalite_to_svg({"mark": "point"})
+"""
 
 
 def styled(chart: Chart) -> Chart:
@@ -49,7 +59,30 @@ def image_format(path: str | Path) -> str:
     return suffix
 
 
+@cache
+def obstacle() -> str | None:
+    """Say why no figure can be drawn, if none can.
+
+    vl-convert's JavaScript engine reserves far more address space than it uses, and kills the process if that is
+    refused. So under a limit, another process tries first, with the room that is left in this one.
+    """
+    if sys.platform != "linux":
+        return None
+    process = psutil.Process()
+    if (limit := process.rlimit(psutil.RLIMIT_AS)[0]) == psutil.RLIM_INFINITY:
+        return None
+    room = max(0, limit - process.memory_info().vms)
+    if subprocess.run([sys.executable, "-P", "-c", TRIAL, str(room)], capture_output=True).returncode == 0:
+        return None
+    return (
+        f"figures cannot be drawn within this limit of {limit / 2**30:.1f} GiB on virtual memory (ulimit -v). "
+        "`bias-eval report` draws them from the stored run once that is lifted"
+    )
+
+
 def render(chart: Chart, format: str) -> bytes:
+    if why := obstacle():
+        raise RunError(why)
     buffer = io.StringIO() if format == "svg" else io.BytesIO()
     with alt.data_transformers.disable_max_rows():
         styled(chart).save(buffer, format=format, scale_factor=2 if format == "png" else 1)

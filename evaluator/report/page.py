@@ -40,6 +40,8 @@ class Figure:
 
 
 def figures(sections: Sequence[Section]) -> list[Figure]:
+    if drawing.obstacle():
+        return []
     found = []
     for section in sections:
         if section.outcome and section.outcome["front"]:
@@ -63,6 +65,7 @@ def page(runs: Sequence[Run], sections: Sequence[Section]) -> str:
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     return environment.get_template("page.html").render(
         runs=runs,
+        obstacle=drawing.obstacle(),
         sections=sections,
         verdicts=verdicts,
         scorecard=scorecard(verdicts) if len(verdicts) > 1 else None,
