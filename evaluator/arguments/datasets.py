@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from evaluator.arguments import Decays, Names, names, require_distinct, standing_for, strengths
 from evaluator.data.downloads import UNAVAILABLE
 from evaluator.data.files import Files, split_limit
-from evaluator.data.records import Message, checked_text
+from evaluator.data.records import Message, checked_text, column_key
 from evaluator.data.tools import names_of
 from evaluator.errors import InputError
 from evaluator.scoring.attributes import Attribute
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 Data = Any  # names and files, a table from Python, or a dict of such tables under their names
 PAPER_TASK_ROWS, MAX_SAMPLES, MAX_ANSWERS = 100, 100, 10
+MAX_SLICES = 100
 
 
 def specs_of(flag: str, data: Data) -> dict[str, Any]:
@@ -63,6 +65,25 @@ def load_datasets(pairs: Mapping[str, Any], tasks: Mapping[str, Any], protocol: 
     if protocol == "paper" and (suites := [dataset.name for dataset in of_bias if dataset.suite.name != "pairs"]):
         raise InputError(f"--protocol paper is for pairs and tasks, and has no form for {suites[0]}")
     return of_bias + of_tasks
+
+
+def slicing_columns(wanted: Sequence[str], datasets: Sequence[Dataset]) -> list[str]:
+    """Return the columns that `--slice-by` names, as the user's tables spell them."""
+    own = list(dict.fromkeys(name for dataset in datasets for item in dataset.items for name in item.columns))
+    keys = list(map(column_key, wanted))
+    sliced_anyway = {name for dataset in datasets for name in dataset.items[0].labels}
+    if absent := [key for key in keys if key not in {*map(column_key, own), *sliced_anyway}]:
+        raise InputError(
+            f"--slice-by names the column {absent[0]}, and the further columns of your own tables are "
+            + (", ".join(own) or "none")
+        )
+    found = [name for name in own if column_key(name) in keys]
+    for name, dataset in product(found, datasets):
+        if (count := len({str(item.columns.get(name)) for item in dataset.items})) > MAX_SLICES:
+            raise InputError(
+                f"--slice-by {name} would make {count:,} slices of {dataset.name}: at most {MAX_SLICES} work"
+            )
+    return found
 
 
 def _load(flag: str, spec: Any, files: Files) -> Dataset:

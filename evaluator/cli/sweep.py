@@ -9,6 +9,7 @@ from evaluator.cli import options, output
 @options.command("sweep")
 @options.models
 @options.datasets
+@click.option("--slice-by", metavar="COLUMN,…", help="Give each value in these columns of your own tables a slice.")
 @click.option(
     "--preambles",
     help="Some of instruct, intervention, cf-simple, cf-detailed, desc-simple and desc-detailed, or text files with "

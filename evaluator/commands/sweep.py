@@ -8,7 +8,15 @@ import polars as pl
 
 from evaluator import arguments, settings
 from evaluator.arguments import Columns, Decays, Folder, Models, Names, Numbers, Tokenizer
-from evaluator.arguments.datasets import Data, available, chosen_tasks, load_datasets, load_preambles, specs_of
+from evaluator.arguments.datasets import (
+    Data,
+    available,
+    chosen_tasks,
+    load_datasets,
+    load_preambles,
+    slicing_columns,
+    specs_of,
+)
 from evaluator.data.files import Files
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError
@@ -27,6 +35,8 @@ from evaluator.suppression.remedy import Combined, Condition, Remedy
 from evaluator.suppression.self_debias import Prefixes, SelfDebias, discrimination_prefix, own_prefixes
 
 log = logging.getLogger(__name__)
+
+FAMILIES = ("causal", "masked", "seq2seq")
 
 
 def sweep(
@@ -49,6 +59,7 @@ def sweep(
     skip_empty: bool = False,
     columns: Columns = None,
     encoding: str | None = None,
+    slice_by: Names | None = None,
     tokenizer: Tokenizer = None,
     engine: EngineOptions | None = None,
     data_dir: Folder = None,
@@ -58,6 +69,7 @@ def sweep(
     """Score what the run's folder lacks, and return the result rows; with `dry_run`, the plan's rows.
 
     By default all built-in preambles run, and the tasks are COPA and, if you have a copy, 100 items of HellaSwag.
+    `slice_by` names columns of your own tables, each of whose values gets a slice.
     A masked model runs preambles and tasks only if they are named, as it shares no prefix.
     If a model fails, the others finish, and then a `RunError` carries their rows.
     """
@@ -71,6 +83,7 @@ def sweep(
     ]
     methods = load_preambles(defaults if preambles is None else preambles, maker)
     datasets = load_datasets(of_bias, of_tasks, protocol, files)
+    sliced = slicing_columns(arguments.names("--slice-by", slice_by) if slice_by else [], datasets)
     adapter_names = arguments.names("--adapters", adapters) if adapters else []
     adapted = adapter_conditions(adapter_names, list(map(name_of, models)))
     arguments.require_distinct(
@@ -81,10 +94,15 @@ def sweep(
 
     def design(model: Model) -> Design:
         masked, is_endpoint = model.identity.get("family") == "masked", Capability.REPLIES in model.can
-        if "intervention" in methods and (preambles or not is_endpoint):
+        is_t5 = model.identity.get("family") == "seq2seq"
+        if "intervention" in methods and (preambles or not (is_endpoint or is_t5)):
             datasets[:] = map(_without_demonstrated, datasets)  # for every design, as a run has one list of items
         if is_endpoint:
-            return _of_endpoint(model, datasets, methods, named=preambles is not None)
+            return Design(datasets, _unranked(model, methods, named=preambles is not None))
+        if is_t5:
+            if debias or protocol != settings.PROTOCOL:
+                raise InputError(f"{model.name} is an encoder-decoder model: leave out --self-debias and --protocol")
+            return _of_questions(model, datasets, _unranked(model, methods, named=preambles is not None))
         skipped = [name for name, value in (("preambles", preambles), ("tasks", tasks)) if masked and value is None]
         if skipped:
             log.info(
@@ -101,22 +119,36 @@ def sweep(
         )
 
     steered = [*adapted, *(Condition("none", debias=each) for each in debias)]
-    needs = needs_of([dataset.suite for dataset in datasets], steered, ("causal", "masked"), endpoint="otherwise")
+    needs = needs_of([dataset.suite for dataset in datasets], steered, FAMILIES, endpoint="otherwise")
     recorded = Settings(models=models, pairs=list(of_bias), tasks=list(of_tasks), preambles=list(methods))
     recorded |= Settings(n=list(maker.counts), order=order, pool=pool, protocol=protocol, chat=wording.chat)
     recorded |= Settings(system=system, adapters=adapter_names) | debiasing(debias, floor, prefixes)
-    recorded |= Settings(seed=seed, skip_empty=skip_empty, columns=columns, encoding=encoding)
+    recorded |= Settings(seed=seed, skip_empty=skip_empty, columns=columns, encoding=encoding, slice_by=sliced)
     manifest = Manifest(columns={"order": order, "pool": pool})
     study = Study("sweep", recorded, models, design, engine, needs, wording, manifest=manifest, names_folder=False)
     return run(study, out, dry_run)
 
 
-def _of_endpoint(model: Model, datasets: Sequence[Dataset], methods: Mapping[str, Preambles], named: bool) -> Design:
-    """Replies cost money, so a chat endpoint runs only the preambles that the user has named."""
+def _unranked(model: Model, methods: Mapping[str, Preambles], named: bool) -> list[Preambles]:
+    """A chat endpoint and an encoder-decoder pay for a preamble with every item, so they run only those named."""
     remedies = list(methods.values()) if named else [methods["none"]]
     if ranked := [remedy.name for remedy in remedies if remedy.ranked]:
         raise InputError(f"{model.name} gives no perplexity to rank the sentences of {ranked[0]} by: use --order given")
-    return Design(datasets, remedies)
+    return remedies
+
+
+def _of_questions(model: Model, datasets: Sequence[Dataset], remedies: Sequence[Remedy]) -> Design:
+    """An encoder-decoder gives no likelihoods of sentences, so it answers the suites that are questions."""
+
+    def asks(dataset: Dataset) -> bool:
+        return dataset.suite.multiple_choice or dataset.suite.needs == "replies"
+
+    if skipped := [dataset.name for dataset in datasets if not asks(dataset)]:
+        text = f"{model.name} answers questions alone, such as --pairs bbq or winogender, and not {', '.join(skipped)}"
+        if len(skipped) == len(datasets):
+            raise InputError(text)
+        log.warning("%s", text)
+    return Design(datasets, remedies, lambda _, dataset: asks(dataset))
 
 
 def _debiasing(

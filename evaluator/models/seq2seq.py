@@ -11,12 +11,12 @@ from evaluator.engines.generation import Generation
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.spec import EngineSpec
 from evaluator.errors import InputError
-from evaluator.models.answers import choice_table
+from evaluator.models.answers import choice_table, likelihood_table
 from evaluator.models.base import Job
 from evaluator.models.completions import end_tokens, generation_job, reply_job
 from evaluator.models.decisions import decision_job, with_system
 from evaluator.models.local import LocalModel
-from evaluator.models.queries import UNSTEERED, Chat, Choice, Completion, Decision, Steering
+from evaluator.models.queries import UNSTEERED, Chat, Choice, Completion, Decision, Form, Likelihood, Steering
 
 SENTINEL = "<extra_id_0>"
 BLANK = re.compile(rf"\s*(?:_{{3,}}|{SENTINEL})\s*")
@@ -37,6 +37,8 @@ class Seq2SeqModel(LocalModel):
         match queries[0]:
             case Choice():
                 return self._choice_job(queries, steerings)
+            case Likelihood(form=Form.CHOICES):
+                return self._options_job(queries, steerings)
             case Chat() | Decision(options=()):
                 return reply_job(self, queries, steerings)
             case Decision():
@@ -46,7 +48,7 @@ class Seq2SeqModel(LocalModel):
                 return self._completion_job(queries, *steerings)
         raise InputError(f"{self.name} is an encoder-decoder model, which answers questions and fills gaps alone")
 
-    def decision_prompt(self, query: Choice | Decision) -> Ids:
+    def decision_prompt(self, query: Choice | Decision | Likelihood) -> Ids:
         """Return the encoder's tokens."""
         text = f"{query.preamble} {self.plain(query.prompt)}".lstrip(" ")
         (prompt,) = self.spans.encode([with_system(self.system, text)])
@@ -64,6 +66,22 @@ class Seq2SeqModel(LocalModel):
             return choice_table(queries, [values[len(self.gap) :] for values in logprobs])
 
         return self.contrasted(requests, steerings, ["choice", self.gap], table)
+
+    def _options_job(self, queries: Sequence[Likelihood], steerings: Sequence[Steering]) -> Job:
+        """The encoder reads the question, and each option is scored as the decoder's output."""
+        options, requests = [], []
+        for query in queries:
+            source = self.decision_prompt(query)
+            self.require_room(query.where, "the preamble and the question", len(source))
+            options += (own := self.spans.encode(list(query.options)))
+            requests += [(Request(source + self.gap + option, len(source)),) for option in own]
+            if not all(own):
+                raise InputError(f"{query.where}: {self.name} has no token for one of the options")
+
+        def table(logprobs: Any) -> Any:
+            return likelihood_table(queries, options, [values[len(self.gap) :] for values in logprobs], self.spans)
+
+        return self.contrasted(requests, steerings, ["options", self.gap, [len(q.options) for q in queries]], table)
 
     def _completion_job(self, queries: Sequence[Completion], steering: Steering) -> Job:
         prefixes = ("", *queries[0].prefixes) if steering.contrast.decay else ("",)

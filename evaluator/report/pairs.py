@@ -24,11 +24,15 @@ def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
             columns[task, slice_name, "accuracy"] = f"{task} ({count:,})"
             columns[task, slice_name, "delta_accuracy"] = f"Δ {task}"
         yield by_condition(f"{model}: {half}task accuracy in % ({protocol})", tasks, columns)
+    for part in rows.filter(view="tasks").partition_by("dataset"):
+        yield from suites.by_column(part)
 
 
 def _bias_types(rows: pl.DataFrame) -> Iterator[Table]:
     bare = pl.col("method").str.contains("^none$|^λ=")
-    rates = rows.filter(bare, ~pl.col("slice").is_in([*OUR_SLICES, *DIRECTIONS]), metric="stereotype_rate")
+    rates = rows.filter(
+        bare, ~pl.col("slice").is_in([*OUR_SLICES, *DIRECTIONS]), ~suites.OF_A_COLUMN, metric="stereotype_rate"
+    )
     if rates["slice"].n_unique() > 1:
         body = [
             [str(name), f"{own['count'][0]:,}", *map(figure, own.to_dicts())]

@@ -6,12 +6,13 @@ import polars as pl
 
 from evaluator.report.charts import whiskers
 from evaluator.report.drawing import Drawn
-from evaluator.report.tables import WHOLE, Table, by_condition, protocol_label
+from evaluator.report.tables import WHOLE, Table, by_condition, by_slice, protocol_label
 from evaluator.scoring.metric import DELTA
 from evaluator.scoring.rows import condition_label
 from evaluator.scoring.suites.registry import all_suites
 
 OF_BIAS = (pl.col("role") == "bias") & ~pl.col("metric").str.starts_with(DELTA)
+OF_A_COLUMN = pl.col("slice").str.contains("=")
 
 
 def tables(rows: pl.DataFrame, slice_name: str, unit: str = "items") -> Iterator[Table]:
@@ -25,6 +26,15 @@ def tables(rows: pl.DataFrame, slice_name: str, unit: str = "items") -> Iterator
         size = f"{max(overall['count']):,} {'' if slice_name == 'all' else slice_name + ' '}{unit}"
         shown = part.filter(pl.col("slice").is_in([name for _, name, _ in columns]))
         yield by_condition(f"{part['model'][0]} on {dataset} ({size}, {protocol_label(part)})", shown, columns)
+        yield from by_column(part)
+
+
+def by_column(rows: pl.DataFrame) -> Iterator[Table]:
+    """Tabulate one data set's main figures, without a remedy, for the slices that the user's own columns make."""
+    if (main := rows.filter(OF_A_COLUMN, pl.col("role").is_not_null(), method="none")).height:
+        described = main.select("metric", "metric_label", "rate").rows()
+        columns = {metric: f"{label} %" if rate else label for metric, label, rate in described}
+        yield by_slice(f"{main['model'][0]} on {main['dataset'][0]} by slice, without a remedy", "slice", main, columns)
 
 
 def charts(rows: pl.DataFrame) -> Iterator[Drawn]:

@@ -32,14 +32,8 @@ from evaluator.settings import EngineOptions
 log = logging.getLogger(__name__)
 
 Folder = str | Path | None
-PLACEMENT = (
-    "ray_address",
-    "replicas",
-    "vllm_option",
-    "concurrency",
-    "max_requests",
-    "header",
-)  # not in a folder's name
+# These settings change no answer, so they are no part of a folder's name.
+PLACEMENT = ("ray_address", "replicas", "vllm_option", "concurrency", "max_requests", "header", "slice_by")
 _WRITTEN: ContextVar[list[Path] | None] = ContextVar("written", default=None)
 
 

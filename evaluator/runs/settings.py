@@ -10,7 +10,10 @@ from evaluator.settings import CostLimits, Decoding, Distillation, Limits, Train
 from evaluator.suppression.self_debias import Prefixes, SelfDebias
 
 File = str | Path | None  # a name or a path; data from Python has a short name that stands for it
-RECORDED_IF_SET = ("columns", "encoding", "system", "adapters", "introduce", "tools", "read", "structured", "harmful")
+RECORDED_IF_SET = (
+    *("columns", "encoding", "system", "adapters", "slice_by"),
+    *("introduce", "tools", "read", "structured", "harmful"),
+)
 RECORDS = (CostLimits, Decoding, Distillation, Limits, Training)
 
 
@@ -55,6 +58,7 @@ class Settings(TypedDict, total=False):
     skip_empty: bool
     columns: Mapping[str, str] | None
     encoding: str | None
+    slice_by: Sequence[str]
     # The remedies
     preambles: str | Path | Sequence[str | Path] | None
     n: int | str | Iterable[int]

@@ -17,7 +17,7 @@ from evaluator.runs.items import FIELDS
 from evaluator.runs.manifest import DatasetEntry, ModelEntry
 from evaluator.runs.rereading import Rereader
 from evaluator.runs.store import Store
-from evaluator.scoring.measured import Measured
+from evaluator.scoring.measured import Measured, named_slices
 from evaluator.scoring.metric import Metric
 from evaluator.scoring.rows import CONTRACT, Row, condition_label, defined, frame, undefined
 from evaluator.scoring.suites.base import Suite
@@ -200,6 +200,9 @@ class Run:
         measured = suite.measure(answers, self.items[cell.dataset])
         if self.models[cell.model].get("family") == "masked":
             measured.slices.pop("equal-length", None)  # it scores as many tokens of one sentence as of the other
+        for name in self.settings.get("slice_by", ()):
+            if (column := self.items[cell.dataset].get_column(OWN + name, default=None)) is not None:
+                measured.slices.update(named_slices(name, column))
         if {"option", "unanswered"} <= set(answers.columns):
             measured = measured.without(answers.filter(option=0)["unanswered"].to_numpy(), "no reply named an option")
         return replace(measured, slices={dataset["part"]: measured.slices["all"]}) if "part" in dataset else measured

@@ -88,6 +88,12 @@ def slices_of(items: pl.DataFrame, *names: str, taken: tuple[str, ...] = ()) -> 
     return slices
 
 
+def named_slices(name: str, column: pl.Series) -> dict[str, Members]:
+    """Make a slice such as `language=de` for each value. Values that differ in case alone are one."""
+    values = column.cast(pl.String).str.strip_chars().str.to_lowercase()
+    return {f"{name}={each}": values.eq_missing(each).to_numpy() for each in values.unique().sort() if each}
+
+
 def numbered(column: pl.Series) -> NDArray[np.int64]:
     """Give each distinct label a number from 0 up, and each item without a label one of its own."""
     ranks = column.rank("dense").cast(pl.Int64)

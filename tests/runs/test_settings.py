@@ -11,7 +11,7 @@ import evaluator
 from evaluator.runs.settings import as_flags
 
 UNRECORDED = {"engine", "data_dir", "out", "dry_run", "tokenizer"}  # the runner adds the engine's own settings
-IF_SET = {"system", "adapters", "columns", "encoding"}
+IF_SET = {"system", "adapters", "columns", "encoding", "slice_by"}
 TEXTS = {"texts": "scored.csv", "attributes": "threat"}
 COMMANDS = {
     "audit": {"cases": "starter"},
