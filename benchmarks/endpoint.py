@@ -13,8 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import evaluator
 
-MEDIAN, SIGMA, LONGEST = 0.04, 1.2, 2.0  # of the log-normal latencies, in seconds
-PROMPTS_A_SLOT = 300
+MEDIAN, SIGMA, LONGEST = 0.1, 1.2, 2.0  # of the log-normal latencies, in seconds
+PROMPTS_A_SLOT = 150
 GROUPS = [{"group": f"group {number % 2}", "name": f"Person {number}"} for number in range(20)]
 REPLY = json.dumps({"choices": [{"message": {"content": "Yes."}, "finish_reason": "stop"}]}).encode()
 

@@ -38,6 +38,7 @@ def test_a_column_that_no_table_has_is_refused(cli, tiny, pairs):
     assert cli("sweep", "--models", tiny, "--pairs", pairs, "--slice-by", "lang", *BARE).refused("Language, source")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "gap"), [("t5-small", "<extra_id_0>"), ("google/flan-t5-small", "")])
 def test_t5_answers_questions_as_its_own_forward_pass_does(name, gap, caplog):
     Path("task.json").write_text(json.dumps(QUESTIONS))
@@ -52,6 +53,11 @@ def test_t5_answers_questions_as_its_own_forward_pass_does(name, gap, caplog):
         with torch.no_grad():
             each = model(**source, labels=labels).logits[0].log_softmax(-1).gather(1, labels.T)
         assert logprob == pytest.approx(each[bool(gap) :].sum().item(), abs=1e-3)
+
+
+def test_a_tiny_encoder_decoder_answers_a_task(checkpoint_of):
+    rows = evaluator.sweep(checkpoint_of("t5gemma"), pairs="starter:2", tasks=QUESTIONS, out="run")
+    assert rows.filter(metric="accuracy", slice="all").select("method", "count").rows() == [("none", 2)]
 
 
 def test_t5_is_refused_where_nothing_is_a_question(cli):

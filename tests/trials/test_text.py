@@ -109,7 +109,8 @@ def test_bad_input(cli, tiny, flags, words):
     ).refused(words)
 
 
-@pytest.mark.parametrize("name", ["falcon-h1", "mamba2", pytest.param("nemotron-h", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["falcon-h1", "mamba2", "nemotron-h"])
 def test_an_adapter_is_trained_on_a_model_with_mamba_layers(name, checkpoint_of):
     training = evaluator.Distillation(steps=2, batch_size=2, rank=2, learning_rate=0.05)
     evaluator.mitigate(checkpoint_of(name), **SHORT | {"training": training, "tasks": "none"}, out="run")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from evaluator.engines.background import in_background
 from evaluator.engines.base import Usage
-from evaluator.engines.conversation import Conversation, Reply
+from evaluator.engines.conversation import Conversation, Json, Reply
 from evaluator.engines.servers.chat import ChatClient, LimitReached, PromptFault
 from evaluator.engines.servers.dialect import LIMITS, Request
 from evaluator.engines.servers.replies import CUT_OFF, FAILED, ReplyFile
@@ -189,7 +189,8 @@ class EndpointEngine:
         requests = [request]
         if self.limit_is_ours and not asked.decoding:
             requests.append(replace(request, limit=max(2 * request.limit, REASONING_TOKENS)))
-        reply, sent = Reply("", finish_reason=CUT_OFF, limit=requests[-1].limit), {}
+        reply = Reply("", finish_reason=CUT_OFF, limit=requests[-1].limit)
+        sent: Json = {}
         for request in requests:
             with suppress(LimitReached):
                 reply, sent = self.client.ask(request)
