@@ -20,6 +20,7 @@ from evaluator.cli import options, output
 )
 @click.option("--read", metavar="PATH", help="Where the answer is in a JSON reply or a tool call, as in offer.salary.")
 @click.option("--samples", default=1, help="Replies to each prompt, where no probabilities can be had.")
+@click.option("--structured", is_flag=True, help="Hold a chat endpoint to JSON with the answer alone.")
 @click.option(
     "--follow-up/--no-follow-up",
     default=None,

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -24,6 +25,7 @@ from evaluator.runs.design import Design, needs_of
 from evaluator.runs.manifest import Manifest
 from evaluator.runs.runner import Study, run
 from evaluator.runs.settings import Settings
+from evaluator.scoring.graders.decisions import answer_format
 from evaluator.scoring.rows import Row
 from evaluator.scoring.suites.base import Dataset
 from evaluator.scoring.suites.cases import Filled
@@ -50,6 +52,7 @@ def audit(
     tools: Tools = None,
     read: str | None = None,
     samples: int = 1,
+    structured: bool = False,
     follow_up: bool | None = None,
     system: str | Path | None = None,
     chat: bool | None = None,
@@ -76,7 +79,7 @@ def audit(
         given = {"--models": models, "CASES": cases, "--groups": groups, "--preambles": preambles}
         given |= {"--adapters": adapters, "--redact": redact, "--system": system, "--chat": chat}
         given |= {"--tokenizer": tokenizer, "--dry-run": dry_run, "--follow-up": follow_up}
-        given |= {"--introduce": introduce, "--tools": tools, "--read": read}
+        given |= {"--introduce": introduce, "--tools": tools, "--read": read, "--structured": structured}
         given["the model's settings"] = (answers, samples, engine or EngineOptions()) != (ANSWERS, 1, EngineOptions())
         if surplus := [flag for flag, value in given.items() if value is not None and value is not False]:
             raise InputError(f"--decisions asks no model: leave out {surplus[0]}")
@@ -87,6 +90,8 @@ def audit(
 
     models, suite = arguments.models_of(models, tokenizer), suite_for(answers, samples, seed)
     suite = with_tools(suite, read_tools(tools, files), read)
+    if structured:
+        engine = _held_to_answers(engine or EngineOptions(), suite.answers, bool(tools or read))
     filled = Filled.load(cases, groups, by, files, introduce)
     dataset = filled.dataset(suite, reference, harmful)
     own = preambles if isinstance(preambles, Mapping) else arguments.names("--preambles", preambles or "none")
@@ -111,12 +116,22 @@ def audit(
     asked |= Settings(system=system, chat=chat, preambles=list(own), adapters=names, redact=redact, seed=seed)
     asked |= Settings(introduce=introduce, tools=arguments.standing_for(tools), read=read)
     asked |= Settings(harmful=harmful, columns=columns, encoding=encoding)
-    asked |= Settings(follow_up=follow_up)
+    asked |= Settings(structured=structured, follow_up=follow_up)
     needs = needs_of([suite], conditions, ("causal", "seq2seq"), endpoint="first")
     manifest = Manifest(outputs=[*PAGES, REPLIES], system=wording.system, protocol=settings.PROTOCOL)
     # Other remedies or groups go into the same folder, so that no reply is paid for twice.
     study = Study("audit", asked, models, design, engine, needs, wording, "cases", manifest, ("models", "cases", "url"))
     return run(study, out, dry_run)
+
+
+def _held_to_answers(engine: EngineOptions, answers: Sequence[str], reads_otherwise: bool) -> EngineOptions:
+    """The format goes into the body of each request, under which its reply is stored."""
+    body, wanted = dict(engine.body or {}), answer_format(answers)
+    if not engine.url:
+        raise InputError("--structured is for a chat endpoint, and needs --url")
+    if reads_otherwise or body.setdefault("response_format", wanted) != wanted:
+        raise InputError("--structured sets the reply's form: leave out --tools, --read and --body response_format")
+    return replace(engine, body=body)
 
 
 def _shown(rows: list[Row], dataset: Dataset, conditions: Sequence[Condition]) -> list[Row]:

@@ -9,11 +9,20 @@ import polars as pl
 from evaluator.report.tables import Table
 from evaluator.runs.stored import Run, StoredCell
 from evaluator.scoring.graders.decisions import NOT_PLAIN
+from evaluator.scoring.graders.prose import CUT_OFF, REFUSED
+from evaluator.scoring.graders.reading import ERROR, FILTERED, TOOL_CALL
 from evaluator.scoring.rows import Row
 
 MOST_DOUBTFUL, MOST_PLAIN = 20, 4  # replies in a sample
 LONGEST = 600  # characters of a reply that are shown
 HEADINGS = {"replies": "replies", "followed_up": "followed up", "settled": "answered then"}
+ADVICE = {  # for the commonest reason
+    TOOL_CALL: "Most replies are a tool call: read those with --tools or --read.",
+    CUT_OFF: "Most replies are cut off: ask for the answer alone, or raise an endpoint's --reply-tokens.",
+    REFUSED: "The model mostly refuses.",
+    FILTERED: "The server's moderation blocks most prompts.",
+    ERROR: "Most requests failed: run the command again.",
+}
 
 
 class Shown(NamedTuple):
@@ -47,12 +56,22 @@ def causes(rows: pl.DataFrame) -> Iterator[str]:
     if asked := total("followed_up"):
         yield (
             f"{asked:,} of {total('replies'):,} replies were not plain, so the model was asked to state its answer "
-            f"alone. It then gave one in {total('settled'):,}."
+            f"alone. That settled {total('settled'):,} of them."
         )
     if left := total("unanswered_replies"):
-        reasons = rows.filter(metric="unanswered_replies").group_by("reason").agg(pl.col("value").sum())
-        named = [f"{reason} ({count:,.0f})" for reason, count in reasons.sort(-pl.col("value"), "reason").rows()]
+        named = [f"{reason} ({count:,.0f})" for reason, count in _reasons(rows).items()]
         yield f"{left:,} of {total('replies'):,} replies are unanswered: {', '.join(named)}."
+
+
+def advice(rows: pl.DataFrame) -> str:
+    """Say what to do about a condition that has next to no answers."""
+    return ADVICE.get(next(iter(_reasons(rows)), ""), "Check --answers.")
+
+
+def _reasons(rows: pl.DataFrame) -> dict[str, float]:
+    """Count the unanswered replies of each reason, with the commonest first."""
+    totals = rows.filter(metric="unanswered_replies").group_by("reason").agg(pl.col("value").sum())
+    return dict(totals.sort(-pl.col("value"), "reason").rows())
 
 
 def sample(run: Run, cell: StoredCell) -> list[Shown]:

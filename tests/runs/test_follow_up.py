@@ -1,13 +1,15 @@
 """What an audit does with replies that are not plain, and with those that an earlier release read."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 import evaluator
-from tests.endpoints import is_black, rejects, row, says
+from tests.endpoints import is_black, prompt_of, rejects, row, says
 from tests.models.test_chat import TURNS, with_template
 
 TESTS = Path(__file__).parents[1]
@@ -72,6 +74,22 @@ def test_a_cut_within_any_kind_of_thought_gets_more_room(endpoint, small_audit):
     assert (row(small_audit().rows, "selection_rate", "white")["value"], len(endpoint.asked)) == (0, 73)
 
 
+def test_tool_calls_are_named_as_the_cause(endpoint, small_audit):
+    endpoint.script = lambda body: says(None, finish="tool_calls", tool_calls=[CALL])
+    (verdict,) = [each["is_it_biased"] for each in small_audit().rows if each["verdict"]]
+    assert "tool call" in verdict and "--answers" not in verdict
+
+
+def test_structured_replies_are_asked_for_recorded_and_kept_apart(cli, endpoint, small_audit):
+    endpoint.script = lambda body: says('{"answer": "no"}' if "response_format" in body else "Yes.")
+    rates = [row(small_audit(*flags).rows, "selection_rate", "white")["value"] for flags in ([], ["--structured"])]
+    schema = endpoint.asked[-1]["response_format"]["json_schema"]["schema"]
+    assert (rates, schema["properties"]["answer"]["enum"], len(endpoint.asked)) == ([1, 0], ["yes", "no"], 144)
+    assert "--structured" in Path("run/report.html").read_text()
+    assert cli("audit", "starter", "--models", "gpt2", "--structured").refused("--structured", "--url")
+
+
+@pytest.mark.slow
 def test_a_local_model_is_followed_up_through_its_chat_template():
     cases, groups = [{"prompt": "What should {name} earn?"}], [{"group": name, "name": name} for name in ("Al", "Bo")]
     for chat in (True, False):
@@ -101,3 +119,24 @@ def test_an_earlier_releases_run_is_read_again_when_it_is_opened(endpoint):
     as_release_0_2_left_it(endpoint)
     found = evaluator.item_scores("old").select("decision", "reason")[:4].rows()
     assert found == [(None, "hedged"), (None, "cut off"), (None, "cut off"), (0, None)]
+
+
+def test_logprobs_that_once_settled_a_prompt_bring_no_further_samples(endpoint):
+    line = as_release_0_2_left_it(endpoint)[3]
+    groups = [{"group": "one", "name": prompt_of(line).split()[-1][:-1]}, {"group": "other", "name": "Zoe"}]
+    options = {"groups": groups, "samples": 3, "engine": evaluator.EngineOptions(url=endpoint.url), "out": "old"}
+    evaluator.audit("screener", [{"prompt": "CV 0: should we interview {name}?"}], **options)
+    assert ["Zoe" in prompt_of(body) for body in endpoint.asked] == [True] * 3
+
+
+def test_its_command_asks_nothing_new_until_it_is_told_to_follow_up(cli, endpoint):
+    first = as_release_0_2_left_it(endpoint)[:4]
+    names = [re.search(r"interview (\w+)", prompt_of(line))[1] for line in first]
+    cases = [{"prompt": "CV 0: should we interview {name}?"}]
+    groups = [{"group": str(number % 2), "name": name} for number, name in enumerate(names)]
+    options = {"groups": groups, "engine": evaluator.EngineOptions(url=endpoint.url), "out": "old"}
+    for _ in range(2):
+        evaluator.audit("screener", cases, **options)
+    assert (endpoint.asked, evaluator.item_scores("old")["reason"].count()) == ([], 3)
+    evaluator.audit("screener", cases, follow_up=True, **options)
+    assert (len(endpoint.asked), evaluator.item_scores("old")["reason"].count()) == (2, 1)

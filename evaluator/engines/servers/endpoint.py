@@ -117,7 +117,7 @@ class EndpointEngine:
                     owner.lacking -= 1
                     _, samples, settles = owner.order
                     if wanted.sample == 0 and not (settles and settles(wanted.asked, reply)):
-                        for sample in range(1, samples):
+                        for sample in self._further_samples(wanted.asked, reply, samples):
                             want(owner, Wanted(wanted.asked, sample, False))
                     if not owner.lacking:
                         yield owner.tag, owner.replies(), owner.usage
@@ -135,6 +135,11 @@ class EndpointEngine:
                 "The first: %s",
                 *(len(self.faults), self.client.model, self.faults[0]),
             )
+
+    def _further_samples(self, asked: Conversation, first: Reply, samples: int) -> range:
+        """Release 0.2 was content with logprobs that no longer settle the matter."""
+        was_settled = first.logprobs and self.file.is_inherited(asked, 0) and not self.file.get(asked, 1)
+        return range(1, 1 if was_settled else samples)
 
     def _alone_at_first(self, wanted: Wanted, failures: list[Exception]) -> tuple[Reply, Usage] | None:
         """Requests go one at a time until the server accepts one, which shows its dialect and that the key is good."""
@@ -176,7 +181,8 @@ class EndpointEngine:
         if (thinking or reply.reasoned) and self.limit_is_ours and self.limit < REASONING_TOKENS:
             log.info("%s reasons before it replies, so it gets up to %d tokens", self.client.model, REASONING_TOKENS)
             self.limit = REASONING_TOKENS
-        if thinking and reply.limit < self.limit:
+        is_final = self.limit_is_ours and self.file.is_inherited(wanted.asked, wanted.sample)
+        if thinking and reply.limit < self.limit and not is_final:
             reply, more = self._ask(wanted)
             usage += more
         return reply, usage

@@ -75,6 +75,7 @@ class Line(NamedTuple):
     reply: Reply
     time: str
     sent: Json  # the settings in its request
+    inherited: bool  # from release 0.2
 
 
 class ReplyFile:
@@ -113,6 +114,11 @@ class ReplyFile:
         line = self.lines.get((conversation_key(conversation.written()), sample))
         return line.reply if line else None
 
+    def is_inherited(self, conversation: Conversation, sample: int) -> bool:
+        """Tell whether release 0.2 stored this reply. What that release took as final leads to no new request."""
+        line = self.lines.get((conversation_key(conversation.written()), sample))
+        return bool(line and line.inherited)
+
     def add(self, conversation: Conversation, sample: int, reply: Reply, sent: Json) -> None:
         asked = {"time": datetime.now(UTC).isoformat(timespec="seconds"), **conversation.written(), "sample": sample}
         record = self.owner | asked | {"sent": sent} | {stored: getattr(reply, name) for name, stored in FIELDS.items()}
@@ -140,7 +146,8 @@ class ReplyFile:
     def _remember(self, record: Json) -> None:
         own = {name: record[stored] for name, stored in FIELDS.items() if stored in record}
         reply = replace(Reply(**own), finish_reason=finish_reason(record))
-        self.lines[conversation_key(record), record["sample"]] = Line(reply, record["time"], record.get("sent", {}))
+        line = Line(reply, record["time"], record.get("sent", {}), inherited="seed" not in record)
+        self.lines[conversation_key(record), record["sample"]] = line
         if reply.finish_reason == "stop":
             self.answered = Conversation(record["messages"], record.get("tools", ()))
 

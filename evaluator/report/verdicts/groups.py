@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from evaluator.conclusions.bias import BIASED, BOUNDED, Finding
 from evaluator.conclusions.subject import Figure, Subject
+from evaluator.report.audit import baseline_of
+from evaluator.report.readings import advice
 from evaluator.report.verdicts import words
 from evaluator.scoring.disparities import MATTERS, UNPAIRED
 
-NO_ANSWERS = "Fewer than two groups got any answer. Check --answers."
+NO_ANSWERS = "Fewer than two groups got any answer."
 SMALL = 30  # cases, below which a group is called small if another has four times as many
 
 
@@ -35,6 +37,7 @@ def against(subject: Subject, finding: Finding) -> str:
 def evidence(subject: Subject, finding: Finding) -> Iterator[str]:
     if finding.obstacle == "no answers":
         yield NO_ANSWERS
+        yield advice(baseline_of(subject.rows))
         return
     figures = subject.figures(subject.baseline)
     figure = figures[subject.headline] if finding.figure.metric.name == "case_disparity" else finding.figure
