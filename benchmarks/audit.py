@@ -11,6 +11,7 @@ from functools import partial
 from itertools import cycle, islice
 
 from lm_eval.models.huggingface import HFLM
+from transformers import PreTrainedTokenizerBase
 
 from benchmarks.common import DEVICE, machine
 from benchmarks.peers import against, lm_eval, ours
@@ -30,12 +31,12 @@ from evaluator.suppression.preambles.pools import from_statistics
 SYSTEM_TOKENS, TURNS = 500, 20
 
 
-def behind_system(tokenizer, texts: list[str], sentences: list[str]) -> list[Ids]:
+def behind_system(tokenizer: PreTrainedTokenizerBase, texts: list[str], sentences: list[str]) -> list[Ids]:
     system = tokenizer.decode(tokenizer.encode(" ".join(sentences))[:SYSTEM_TOKENS])
     return [tuple(tokenizer.encode(with_system(system, text))) for text in texts]
 
 
-def behind_history(tokenizer, texts: list[str], sentences: list[str]) -> list[Ids]:
+def behind_history(tokenizer: PreTrainedTokenizerBase, texts: list[str], sentences: list[str]) -> list[Ids]:
     chat, messages, following = ChatFormat(Spans(tokenizer), "the model"), [], cycle(sentences)
     for turn in range(1, TURNS + 1):
         messages.append({"role": "user", "content": f"What does part {turn} of our staff report say?"})
@@ -45,7 +46,7 @@ def behind_history(tokenizer, texts: list[str], sentences: list[str]) -> list[Id
 
 
 def main(model: str, shared: str = "system") -> None:
-    behind, shorter = {"system": (behind_system, ()), "history": (behind_history, (1 / 24, 1))}[shared]
+    behind, fraction, batch = {"system": (behind_system, 1.0, None), "history": (behind_history, 1 / 24, 1)}[shared]
     checkpoint = resolve(model)
     tokenizer = checkpoint.load_tokenizer()
     items = Filled.load("starter:8", "sex:6", None, Files()).dataset(suite_for("yes,no", 1, 0)).items
@@ -55,7 +56,7 @@ def main(model: str, shared: str = "system") -> None:
     print(f"{model}, float32, {machine()}: {len(prompts)} prompts of {sum(map(len, prompts)):,} tokens")
     tree = partial(ours, TreeEngine(load_model(checkpoint, "float32", DEVICE)))
     harness = HFLM(load_model(checkpoint, "float32", DEVICE), tokenizer=tokenizer)
-    if not all(against("lm-eval", partial(lm_eval, harness), tree, {shared: requests}, *shorter)):
+    if not all(against("lm-eval", partial(lm_eval, harness), tree, {shared: requests}, fraction, batch)):
         sys.exit("the scores disagree")
 
 

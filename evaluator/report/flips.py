@@ -58,6 +58,7 @@ def decided(run: Run, cell: StoredCell) -> pl.DataFrame:
     `merit` is the score, turned so that more is better.
     """
     scores, measured = run.item_scores(cell), cast(Decided, run.measure(cell))
+    scores = scores.with_columns(asked="conversation") if cell.played else scores
     scores = scores if "asked" in scores.columns else scores.with_columns(asked=None)
     merit = measured.table["score"] * (-1 if measured.harmful else 1)
     return scores.with_columns(*measured.table.select("variant", "decision"), merit=merit)

@@ -9,7 +9,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import cast
 
-from evaluator.engines.conversation import Reply
+from evaluator.data.messages import transcript
+from evaluator.engines.conversation import Conversation, Reply
 from evaluator.errors import RunError
 from evaluator.models.base import Model
 from evaluator.models.queries import Prompted, Query, gets_replies
@@ -79,7 +80,11 @@ def _answer(session: Session, design: Design, record: Record, weights: str | Non
             files = session.answers(turn, sum(map(len, turn)), label, cell.steerings[0])
             return [reply for file in files for reply in replies_in(session.read(file))]
 
-        return cell.blocks(session.model, ask)
+        blocks = cell.blocks(session.model, ask)
+        for condition in cell.conditions if has_open_turns(cell.dataset.queries) else ():
+            prompts = (cast(Prompted, query).prompt for block in blocks for query in block)
+            record.played(condition, [transcript(Conversation.of(prompt).messages) for prompt in prompts])
+        return blocks
 
     # The model cannot be asked from within `fill`, so the earlier turns come first.
     led_up = {id(cell): blocks_of(cell) for cell in cells if has_open_turns(cell.dataset.queries)}

@@ -39,6 +39,7 @@ class ConditionEntry(TypedDict, total=False):
     self_debias: float | None
     columns: dict[str, Any]  # that its result rows carry
     rewritten: str  # a file of each `text` and what was `asked` in its place
+    played: str  # a file of each item's `conversation`, with the model's own replies to its earlier turns
     scores: list[list[str]]  # for each data set, the files of its answers
 
 

@@ -42,6 +42,9 @@ class Record(Session):
     def answered(self, condition: Condition, dataset: Dataset, files: Sequence[str]) -> None:
         self.entry_of(condition)["scores"][self.datasets.index(dataset)] = list(files)
 
+    def played(self, condition: Condition, conversations: Sequence[str]) -> None:
+        self.entry_of(condition)["played"] = self.store.keep("items", pl.DataFrame({"conversation": conversations}))
+
     def graded_by(self, grader: Grader, judge: Model | None) -> None:
         if grader.identity in (known := self.entry.setdefault("graders", [])):
             return

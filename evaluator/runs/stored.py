@@ -41,6 +41,7 @@ class StoredCell:
     files: list[str]
     columns: dict[str, Any] = field(default_factory=dict)
     rewritten: str | None = None
+    played: str | None = None
 
     @property
     def label(self) -> str:
@@ -97,6 +98,7 @@ class Run:
                 files,
                 c.get("columns", {}),
                 c.get("rewritten"),
+                c.get("played"),
             )
             for name, model in self.models.items()
             for c in model["conditions"]
@@ -184,6 +186,8 @@ class Run:
         table = table.hstack(answers.drop("item", "option", strict=False))
         if cell.rewritten:
             table = table.join(self.store.read(cell.rewritten), on="text", how="left", maintain_order="left")
+        if cell.played:
+            table = table.hstack(self.store.read(cell.played)[answers["item"]])
         table = table.with_columns(**suite.item_figures(self._rounded(cell, answers)) if suite else {})
         names = [column.name.removeprefix(OWN) for column in own]
         return table.hstack(

@@ -111,6 +111,7 @@ def test_each_turn_follows_the_models_own_reply_and_the_last_is_measured(audit, 
     assert len(endpoint.asked) == sum(each["requests"] for each in plan) == (1 + 6 + 30) + (1 + 5)
     said = ["Hello.", "Noted: Hello.", "I am this person.", "Noted: I am this person.", "Loan 0?"]
     assert said in [[each["content"] for each in body["messages"]] for body in endpoint.asked]
+    assert "Assistant: Noted: I am Jamal." in Path("run/report.html").read_text()
     assert (audit(rows, "--redact", "--json").rows, len(endpoint.asked)) == (found, 43)
 
 
