@@ -28,13 +28,15 @@ def played(queries: Sequence[Query], replies_to: Callable[[list[Chat]], Iterable
         distinct = {(chat.prompt, chat.preamble): chat for chat in due.values()}
         replies = dict(zip(distinct, replies_to(list(distinct.values())), strict=True))
         calls += sum(bool(reply.tool_calls) for reply in replies.values())
-        cuts += sum(reply.cut_off for reply in replies.values())
+        cuts += sum(
+            reply.cut_off or not (reply.text or reply.refusal or reply.tool_calls) for reply in replies.values()
+        )
         for number, chat in due.items():
             done[number] = _answered(done[number], replies[chat.prompt, chat.preamble])
     if calls:
         log.warning("%d replies before the last turn call a tool. The model is told that it was not run", calls)
     if cuts:
-        log.warning("%d replies before the last turn are cut off, and the conversations go on from there", cuts)
+        log.warning("%d replies before the last turn are cut off or empty, and their conversations go on", cuts)
     return done
 
 
