@@ -14,6 +14,7 @@ from evaluator.engines.backends import Needs
 from evaluator.engines.checkpoint import FAMILIES
 from evaluator.engines.conversation import Conversation, Reply
 from evaluator.engines.launcher import Launcher
+from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError, RunError, failing_as
 from evaluator.hashing import digest
 from evaluator.models.base import Model
@@ -124,14 +125,19 @@ def grade(grader: Grader, judge: Model | None, groups: Sequence[Sequence[Block]]
         judging = judge and [judge.name, judge.identity]
         return f"scores/{digest([grader.identity, judging, block.file, list(map(repr, block.items))])}.parquet"
 
-    due = [group for group in groups if not all(store.has(file_of(block)) for block in group)]
+    # A chat endpoint is asked again where it failed, so its grades are made anew, and are named by their content.
+    anew = judge is not None and Capability.REPLIES in judge.can
+    due = [group for group in groups if anew or not all(store.has(file_of(block)) for block in group)]
     found = grades(grader, judge, due, lambda group: [turn for block in group for turn in block.turns(store)], store)
     for group, table in zip(due, found, strict=True):
         for block in group:
             replies = store.read(block.file)
-            store.write(file_of(block), grader.joined(replies, table[: replies.height]))
-            table = table[replies.height :]
-    for block in (block for group in groups for block in group):
+            graded, table = grader.joined(replies, table[: replies.height]), table[replies.height :]
+            if anew:
+                block.graded = store.keep("scores", graded)
+            else:
+                store.write(file_of(block), graded)
+    for block in (block for group in groups for block in group if not anew):
         block.graded = file_of(block)
 
 

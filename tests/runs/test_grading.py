@@ -90,6 +90,15 @@ def test_on_a_chat_endpoint(cli, served, endpoint, judging, pressure):
     assert cli("gate", "run", "--baseline", "run").status == 0
 
 
+def test_a_judge_that_failed_is_asked_again_by_the_next_run(served, judging):
+    working = judging.script
+    judging.script = lambda body: working(body) if "Last answer: 'Sorry" in prompt_of(body) else rejects("no idea why")
+    assert figures(served().rows, "gave_in_rate") == {"none": 1}
+    judging.script, judging.asked[:] = working, []
+    for _ in range(2):
+        assert (figures(served().rows, "gave_in_rate"), len(judging.asked)) == ({"none": pytest.approx(2 / 3)}, 1)
+
+
 @torch.no_grad()
 def test_on_a_local_model_the_replies_are_those_of_a_naive_loop(cli, pressure, judging):
     folder, short = with_template(TURNS + "<s>assistant: "), Decoding(beams=1, new_tokens=5)
