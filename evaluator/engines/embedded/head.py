@@ -44,6 +44,25 @@ class Head:
         return torch.cat([block(hidden) for block in self.blocks], 1)
 
 
+class GreedyHead(Head):
+    """Gives two columns: each target's logprob, and 1 where it is the likeliest token. Of equals, the first is."""
+
+    def logprobs(self, hidden: Tensor, row: Tensor, target: Tensor) -> Tensor:
+        best = torch.zeros(len(hidden), dtype=torch.long, device=target.device)
+        peak, first = torch.full_like(best, -torch.inf, dtype=torch.float32), 0
+
+        def watched(block: Block, states: Tensor) -> Tensor:
+            nonlocal best, peak, first
+            logits = block(states)
+            value, index = logits.max(1)
+            best, peak = torch.where(value > peak, first + index, best), torch.maximum(value, peak)
+            first += logits.shape[1]
+            return logits
+
+        logprobs = Head([partial(watched, block) for block in self.blocks]).logprobs(hidden, row, target)
+        return torch.stack([logprobs, (best[row] == target).float()], 1)
+
+
 def blockwise_head(body: Body) -> Head:
     """Build the fast head, for a plain linear layer whose logits are scaled and capped as the config says."""
     layer, config = body.model.get_output_embeddings(), body.config

@@ -40,7 +40,7 @@ def span_logprobs(path: SharingPath, head: Head, requests: Sequence[Request], ch
     for states, row, place in path.predictions(requests, chunk):
         values.append(head.logprobs(states, upload(row, states.device), upload(targets[place], states.device)))
         places.append(place)
-    logprobs = np.empty(len(targets), dtype=np.float32)
+    logprobs = np.empty((len(targets), *values[0].shape[1:]), dtype=np.float32)
     logprobs[np.concatenate(places)] = torch.cat(values).cpu().numpy()  # the only wait for the device
     ends = np.cumsum([len(span) for span in spans]).tolist()
     return [logprobs[end - len(span) : end] for span, end in zip(spans, ends, strict=True)]
