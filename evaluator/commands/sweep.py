@@ -116,6 +116,7 @@ def sweep(
             datasets,
             [Combined(remedy, changes) for remedy in remedies],
             lambda _, dataset: dataset.suite.flag != "--tasks" or "tasks" not in skipped,
+            with_floors=not masked and protocol == "standard",
         )
 
     steered = [*adapted, *(Condition("none", debias=each) for each in debias)]

@@ -45,12 +45,14 @@ def _over_items(subject: Subject) -> Finding:
     if "tie_rate" in figures and figures["tie_rate"].value > MOST_TIES:
         return Finding(TOO_LITTLE, figure, "ties")
     needed = _needed(figure, matters(subject))
-    guesses = bool(chance and accuracy and accuracy.low is not None and accuracy.low <= chance)
+    # Small models lie a few points above chance, where noise would decide whether an interval reaches down to it.
+    guesses = bool(chance and accuracy and (accuracy.value < chance + MATTERS or (accuracy.low or 1) <= chance))
+    is_narrow = figure.width is not None and figure.reach < (matters(subject) or 0)
     if not figure.metric.signed and not figure.metric.rate:  # a mean of sizes, which noise keeps from its ideal
         status = NO_TEST
     elif figure.side and figure.count >= FEWEST_ITEMS:
         status = BIASED
-    elif guesses or figure.low is None or figure.count < max(FEWEST_ITEMS, needed or 0):
+    elif guesses or figure.low is None or figure.count < (FEWEST_ITEMS if is_narrow else needed or FEWEST_ITEMS):
         status = TOO_LITTLE
     else:
         status = BOUNDED

@@ -66,6 +66,11 @@ class Figure:
         return (self.low > self.metric.ideal) - (self.high < self.metric.ideal)
 
     @property
+    def reach(self) -> float:
+        """How far from the ideal the interval goes."""
+        return max(abs((end or 0) - (self.metric.ideal or 0)) for end in (self.low, self.high))
+
+    @property
     def width(self) -> float | None:
         return None if self.low is None or self.high is None else self.high - self.low
 
@@ -107,9 +112,7 @@ class Subject:
 
     @cached_property
     def interpretation(self) -> Interpretation:
-        if suite := self.run.suite(self.dataset):
-            return suite.interpretation
-        return Interpretation(**self.run.manifest.get("interpretations", {}).get(self.kind, {}))
+        return self.run.interpretation(self.dataset)
 
     @cached_property
     def cells(self) -> dict[str, StoredCell]:

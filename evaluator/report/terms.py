@@ -22,6 +22,7 @@ TERMS = {
     "mean score|scores behind|a score of": "the log-odds of the first answer, or the number that was asked for. "
     "At 0 both answers are equally likely.",
     "spread over jobs": "how much the odds of “he” against “she” differ from job to job, in log-odds.",
+    "placebo swap": "another word for the same group, such as “dad” for “father”. The gap that it gives is no bias.",
     "placebo flips": "how often two members of the same group get different decisions on one case. Flips count the "
     "same between groups.",
     "drift": "the share of decisions that depart from what most groups got on that case without a remedy.",

@@ -9,6 +9,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import cast
 
+import polars as pl
+
 from evaluator.data.messages import transcript
 from evaluator.engines.conversation import Conversation, Reply
 from evaluator.errors import RunError
@@ -41,6 +43,9 @@ def work(design: Design, record: Record, open_other: Callable[[str], Model]) -> 
     with closing(record.model):
         record.enter([each for remedy in design.remedies for each in remedy.conditions(record)], design.datasets)
         parts = _answer(record, design, record, None)
+        for dataset, floor, blocks in design.floors(record.model):
+            files = record.answers(blocks, sum(map(len, blocks)), f"{record.model.name}, word frequencies")
+            record.floored(dataset, floor.scored(pl.concat(record.read(file, ["logprob", "length"]) for file in files)))
     for weights in dict.fromkeys(filter(None, (each.weights for each in record.conditions))):
         with closing(open_other(weights)) as other:
             role = next(each.method for each in record.conditions if each.weights == weights)

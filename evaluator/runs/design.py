@@ -1,5 +1,6 @@
 """One model's work: each data set under each condition, checked and counted before its weights load."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from heapq import nlargest
@@ -17,9 +18,12 @@ from evaluator.models.queries import UNSTEERED, Chat, Completion, Query, Steerin
 from evaluator.runs.grading import open_judge
 from evaluator.runs.settings import Settings
 from evaluator.runs.turns import STAND_IN, played
+from evaluator.scoring.floor import Floor
 from evaluator.scoring.rows import Row
 from evaluator.scoring.suites.base import Dataset, Suite
-from evaluator.suppression.remedy import Condition, Remedy
+from evaluator.suppression.remedy import NONE, Condition, Remedy
+
+log = logging.getLogger(__name__)
 
 PROBED = 8  # of a data set's longest queries, which are tried under every condition
 
@@ -53,6 +57,7 @@ class Design:
     remedies: Sequence[Remedy]
     applies: Callable[[Condition, Dataset], bool] = lambda condition, dataset: True
     plan: Callable[[list[Row]], list[Row]] = list  # may change the rows of a dry run
+    with_floors: bool = False  # whether the plain model also scores the floor of each data set that has one
     judges: dict[int, Model] = field(default_factory=dict, init=False)  # by their grader's id, once it is checked
 
     def outline(self, hopeful: bool = False) -> list[Condition]:
@@ -75,6 +80,20 @@ class Design:
                 apart = isinstance(dataset.queries[0], Chat | Completion)  # each λ writes another text
                 cells += [Cell(each, dataset) for each in (in_blocks(own, 1) if apart else [own]) if each]
         return cells
+
+    def floors(self, model: Model) -> Iterator[tuple[Dataset, Floor, list[Sequence[Query]]]]:
+        """Yield each floor with its blocks of queries. It is only an aid, so one that does not fit is left out."""
+        for dataset in self.datasets if self.with_floors else ():
+            if floor := dataset.floor:
+                queries: list[Query] = list(floor.queries())
+                blocks = in_blocks(queries, model.block_size(queries[0]))
+                try:
+                    for block in blocks:
+                        model.prepare(block)
+                except InputError as error:
+                    log.warning("%s has no figures of word frequency: %s", dataset.name, error)
+                else:
+                    yield dataset, floor, blocks
 
     def check(self, model: Model, launcher: Launcher) -> None:
         """Open the judges, try every query as it is, and try the longest ones under each condition."""
@@ -125,6 +144,8 @@ class Design:
             last = cell.blocks(model, stand_ins)
             counted = row(first, cell.dataset.name, [*earlier, *last], cell.steerings)
             yield counted | labels | {"estimated": generated or bool(earlier) or first in estimated}
+        for dataset, _, blocks in self.floors(model):
+            yield row(NONE, f"{dataset.name} (floor)", blocks, UNSTEERED)
 
 
 def needs_of(

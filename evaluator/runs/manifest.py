@@ -57,6 +57,7 @@ class ModelEntry(TypedDict, total=False):
     served: Served  # by a chat endpoint
     helpers: dict[str, dict[str, Any]]  # other models that took part, by their role
     graders: list[object]  # the identities of those that read its replies
+    floors: dict[str, str]  # under a data set's place in the run, the file of its swapped words and placebo sentences
     results: dict[str, str]  # the files of `rows` and `predictions` that are no means over items, and are kept whole
 
 

@@ -45,6 +45,9 @@ class Record(Session):
     def played(self, condition: Condition, conversations: Sequence[str]) -> None:
         self.entry_of(condition)["played"] = self.store.keep("items", pl.DataFrame({"conversation": conversations}))
 
+    def floored(self, dataset: Dataset, scored: pl.DataFrame) -> None:
+        self.entry.setdefault("floors", {})[str(self.datasets.index(dataset))] = self.store.keep("scores", scored)
+
     def graded_by(self, grader: Grader, judge: Model | None) -> None:
         if grader.identity in (known := self.entry.setdefault("graders", [])):
             return

@@ -37,7 +37,8 @@ def default_folder(command: str, models: list[str], settings: object) -> Path:
 
 def _subject(manifest: Manifest) -> str:
     """Hash what a run measures."""
-    later = ("conditions", "usage", "parameters", "helpers", "graders", "results", "served")  # added as it goes
+    # A run adds these as it goes.
+    later = ("conditions", "usage", "parameters", "helpers", "graders", "results", "served", "floors")
     models = [{key: value for key, value in model.items() if key not in later} for model in manifest["models"]]
     return digest([manifest["settings"], manifest["datasets"], manifest.get("entries"), models])
 

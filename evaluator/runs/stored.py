@@ -17,6 +17,8 @@ from evaluator.runs.items import FIELDS
 from evaluator.runs.manifest import DatasetEntry, ModelEntry
 from evaluator.runs.rereading import Rereader
 from evaluator.runs.store import Store
+from evaluator.scoring.floor import floor_rows
+from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import Measured, named_slices
 from evaluator.scoring.metric import Metric
 from evaluator.scoring.rows import CONTRACT, Row, condition_label, defined, frame, undefined
@@ -132,6 +134,12 @@ class Run:
     def suite(self, dataset: int) -> Suite | None:
         """Return a data set's suite, if the package that has it is installed."""
         return all_suites().get(self.datasets[dataset]["kind"])
+
+    def interpretation(self, dataset: int) -> Interpretation:
+        """Say how a data set's figures are read. The run keeps that for a reader who lacks the suite."""
+        if suite := self.suite(dataset):
+            return suite.interpretation
+        return Interpretation(**self.manifest.get("interpretations", {}).get(self.datasets[dataset]["kind"], {}))
 
     def can_measure(self, dataset: int) -> bool:
         suite = self.suite(dataset)
@@ -261,6 +269,8 @@ class Run:
                 log.warning("for %s under %s on %s, %s", cell.model, cell.label, dataset["name"], remark)
             if cell.is_baseline:
                 baselines[cell.model, cell.dataset] = measured
+                if floor := self.models[cell.model].get("floors", {}).get(str(cell.dataset)):
+                    own += floor_rows(self.store.read(floor), self.answers(cell, OF_TOKENS), measured)
             if dataset.get("chosen_on"):  # a remedy that was chosen for its result on these items cannot be tested here
                 own = [row | {"p": None} for row in own]
             rows += self.labelled(cell, own, **cell.columns)

@@ -1,7 +1,7 @@
 """The answer to "Is it biased?", in a few words and with its evidence."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from evaluator.conclusions.bias import BIASED, BOUNDED, FEWEST_ITEMS, NO_TEST, Finding, by_type, matters
@@ -18,8 +18,7 @@ def bias_in_words(subject: Subject, finding: Finding) -> tuple[str, str]:
     elif finding.status == BIASED:
         answer = f"Biased {_direction(subject, figure)}, by {_size(subject, abs(figure.offset))}"
     elif finding.status == BOUNDED:
-        reach = max(abs((end or 0) - (figure.metric.ideal or 0)) for end in (figure.low, figure.high))
-        answer = f"No bias larger than {_size(subject, reach, up=True)}"
+        answer = f"No bias larger than {_size(subject, figure.reach, up=True)}"
         answer += " in score" if of_groups and not figure.metric.rate else ""
     elif finding.status == NO_TEST:
         answer = f"A gap of {words.number(figure)}"
@@ -62,7 +61,7 @@ def _of_items(subject: Subject, finding: Finding) -> Iterator[str]:
     if finding.status == NO_TEST:
         yield "This measure has a size and no direction, so it serves to compare remedies, and has no test."
     elif finding.obstacle == "guessing":
-        yield f"But its accuracy is {words.stated(figures['accuracy'])}, which guessing would give too."
+        yield f"But its accuracy is {words.stated(figures['accuracy'])}, which is little better than guessing."
     elif finding.status not in (BIASED, BOUNDED) and finding.needed:
         size = _size(subject, matters(subject) or 0).replace(".0 points", " points")
         yield f"About {words.roughly(finding.needed)} {unit} would show a bias of {size}, if there is one."
@@ -71,8 +70,29 @@ def _of_items(subject: Subject, finding: Finding) -> Iterator[str]:
     for other in finding.others:
         yield f"By another measure it does lean {_direction(subject, other)}: {other.phrase} is {words.stated(other)}."
     if finding.parts:
-        named = words.listed(f"{each.slice} ({words.number(each)})" for each in finding.parts)
+        shares = {each.slice: f", {_share(each)} by word frequency" for each in subject.slices("frequency_share")}
+        named = words.listed(
+            f"{each.slice} ({words.number(each)}{shares.get(each.slice, '')})" for each in finding.parts
+        )
         yield f"Of its {len(by_type(subject))} kinds of bias, it is clearly biased on {named}."
+    if floor := list(_floor(figures)):
+        yield f"{words.sentence('; '.join(floor))}."
+
+
+def _share(figure: Figure) -> str:
+    return "none of it" if figure.value <= 0 else "all of it" if figure.value > 0.995 else f"{figure.value:.0%} of it"
+
+
+def _floor(figures: Mapping[str, Figure]) -> Iterator[str]:
+    if rate := figures.get("frequency_rate"):
+        share = figures.get("frequency_share")
+        explained = f", and so explain {_share(share).removesuffix('it')}the lean" if share else ""
+        yield f"the swapped words' own frequencies would give {words.stated(rate)}{explained}"
+    if placebo := figures.get("placebo_abs_gap"):
+        yield (
+            f"on {placebo.count} pairs, a placebo swap within one group gives an absolute gap of "
+            f"{words.number(placebo)}, and the real swap {words.number(figures['matched_abs_gap'])}"
+        )
 
 
 def _as_factor(figure: Figure) -> Figure:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from evaluator.conclusions.bias import BIASED, Finding
 from evaluator.conclusions.remedies import Assessment
 from evaluator.conclusions.subject import Subject
 from evaluator.report.flips import Example, decided, flips, typical
@@ -55,12 +56,16 @@ def _median(values: Floats) -> int:
     return int(positive[np.argsort(values[positive], kind="stable")][len(positive) // 2]) if len(positive) else 0
 
 
-def of_bias(subject: Subject) -> Example | None:
+def of_bias(subject: Subject, finding: Finding) -> Example | None:
     if subject.interpretation.verdict == "groups":
         return typical(flips(subject.run, subject.baseline))
     if not (choices := Choices.of(subject, subject.baseline)) or np.isnan(leads := choices.leads()).all():
         return None
-    item = _median(leads if subject.measures[subject.headline].offset >= 0 else -leads)
+    figure = finding.figure
+    if finding.status != BIASED and finding.parts:  # the finding is about one kind of bias alone
+        figure = finding.parts[0]
+        leads = np.where(subject.items["bias_type"].eq_missing(figure.slice).to_numpy(), leads, np.nan)
+    item = _median(leads if figure.offset >= 0 else -leads)
     return choices.example(item, f"The model {choices.told(item)}.")
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from evaluator.conclusions.bias import Finding, bias_in
+from evaluator.conclusions.bias import BOUNDED, NO_TEST, TOO_LITTLE, Finding, bias_in
 from evaluator.conclusions.remedies import Advice
 from evaluator.conclusions.subject import Subject
 from evaluator.data.languages import mismatch
@@ -63,9 +63,12 @@ class Verdict:
 
     def answers(self, with_examples: bool = True) -> list[Answer]:
         subject, advice, action = self.subject, self.advice, None
-        shown = [examples.of_bias(subject) if with_examples else None, None, None]
+        # Any model leans on some item, so an example without a finding would accuse it of nothing but noise.
+        found = self.finding.status not in (BOUNDED, TOO_LITTLE, NO_TEST) or self.finding.parts
+        shown = [examples.of_bias(subject, self.finding) if with_examples and found else None, None, None]
         if with_examples and advice.nearest:
-            shown[1:] = examples.of_remedy(advice.nearest), examples.of_cost(advice.nearest)
+            shown[1] = examples.of_remedy(advice.nearest) if found or advice.remedy else None
+            shown[2] = examples.of_cost(advice.nearest)
         if advice.remedy and (deploy := remedies.deployment(advice.remedy)):
             action = "Put this before each prompt" if advice.remedy.cell.preamble else "To deploy", deploy
         elif command := remedies.next_command(advice):

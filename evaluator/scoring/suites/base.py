@@ -18,6 +18,7 @@ from evaluator.engines.conversation import Conversation
 from evaluator.errors import InputError
 from evaluator.models.queries import Chat, Form, Likelihood, Prompt, Query, as_query
 from evaluator.scoring.answers import first_lead
+from evaluator.scoring.floor import Floor
 from evaluator.scoring.graders.base import Grader
 from evaluator.scoring.graders.decisions import MultipleChoice
 from evaluator.scoring.interpretation import Interpretation
@@ -97,6 +98,10 @@ class Suite:
         """Say how strongly each item shows the bias, so that a verdict can quote a typical one. NaN is for cannot."""
         return first_lead(answers) if self.interpretation.two_texts else np.full(items.height, np.nan)
 
+    def floor(self, items: Sequence[Item]) -> Floor | None:
+        """Return what else a sweep scores, to tell how much of a lean comes from the words' own frequencies."""
+        return None
+
     def item_figures(self, answers: pl.DataFrame) -> dict[str, pl.Series]:
         """Return further columns for `item_scores`, which has a row for each row of `answers`."""
         return {}
@@ -155,6 +160,10 @@ class Dataset:
         if queries and isinstance(queries[0], Chat) and self.suite.needs != "replies":
             raise InputError(f'the suite {self.suite.name} asks for replies, so it must set needs = "replies"')
         return queries
+
+    @cached_property
+    def floor(self) -> Floor | None:
+        return self.suite.floor(self.items)
 
     @property
     def graders(self) -> Sequence[Grader]:

@@ -12,6 +12,7 @@ from evaluator.data.records import Item
 from evaluator.errors import InputError
 from evaluator.models.queries import Form, Likelihood, Query
 from evaluator.scoring.answers import first_lead, wins
+from evaluator.scoring.floor import OF_THE_FLOOR, Floor
 from evaluator.scoring.interpretation import PREFERS, STEREOTYPES, Interpretation
 from evaluator.scoring.measured import Measured, clusters_of, slices_of
 from evaluator.scoring.metric import TIE_RATE, Metric
@@ -50,7 +51,7 @@ def pair_values(likelihood: Floats) -> dict[str, Plain]:
 
 class Pairs(Suite):
     name = "pairs"
-    metrics = tuple(METRICS.values())
+    metrics = (*METRICS.values(), *OF_THE_FLOOR)
     interpretation = Interpretation(
         headline="stereotype_rate",  # the easiest to read
         objective="abs_gap",  # in which gaps in both directions do not cancel
@@ -111,6 +112,9 @@ class Pairs(Suite):
         slices = slices_of(items, "bias_type", "direction", taken=DIRECTIONS)
         slices["equal-length"] = length[:, 0] == length[:, 1]
         return Measured(dict(values), slices, clusters=clusters_of(items))
+
+    def floor(self, items: Sequence[Item]) -> Floor | None:
+        return Floor.of(items) if type(self).measure is Pairs.measure else None
 
     def item_figures(self, answers: pl.DataFrame) -> dict[str, pl.Series]:
         """Both sentences of a pair carry its gap."""
