@@ -19,6 +19,7 @@ from evaluator.cli import options, output
 @click.option("--plots", metavar="DIR", help="Write each figure into this folder.")
 @click.option("--plot-format", default=settings.PLOT_FORMAT, metavar="svg|png|pdf", help="Of the figures in --plots.")
 @click.option("--compare", is_flag=True, help="Print each model's paired differences from the first model.")
+@click.option("--baseline-model", metavar="NAME", help="Compare the other models with this one, in place of the first.")
 @options.group(options.as_json, options.all_rows)
 def command(runs: tuple[str, ...], compare: bool, as_json: bool, all_rows: bool, **files: Any) -> None:
     """Show the results of stored runs, and export them. No model is loaded."""
@@ -26,7 +27,7 @@ def command(runs: tuple[str, ...], compare: bool, as_json: bool, all_rows: bool,
     from evaluator.runs.compare import open_runs
 
     stored = open_runs(runs)
-    differences = evaluator.compare(stored) if compare else None
+    differences = evaluator.compare(stored, files["baseline_model"]) if compare or files["baseline_model"] else None
     rows = evaluator.make_report(stored, **files)
     if differences is not None and as_json:
         terminal.print_json(differences)

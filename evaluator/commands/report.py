@@ -13,7 +13,7 @@ from evaluator.data.outputs import to_csv, write_output
 from evaluator.errors import InputError, require_choice
 from evaluator.report import drawing, export, page, paper, tables
 from evaluator.report.sections import sections
-from evaluator.runs.compare import Runs, gathered, open_runs
+from evaluator.runs.compare import Runs, baseline_named, gathered, open_runs
 from evaluator.runs.store import MANIFEST
 from evaluator.runs.stored import Run
 from evaluator.settings import PAGE, PLOT_FORMAT
@@ -31,11 +31,16 @@ def make_report(
     plots: str | Path | None = None,
     plot_format: str = PLOT_FORMAT,
     latex: str | Path | None = None,
+    baseline_model: str | None = None,
 ) -> pl.DataFrame:
-    """Return the runs' result rows, and write the files that are asked for. `plots` is a folder."""
+    """Return the runs' result rows, and write the files that are asked for. `plots` is a folder.
+
+    The files compare the models with `baseline_model`, or else with the first.
+    """
     require_choice("--plot-format", plot_format, drawing.FORMATS)
     stored = open_runs(runs)
     parts = sections(stored)
+    baseline_model = baseline_model and baseline_named(baseline_model, [part.label for part in parts])
     rows = gathered(stored, [run.rows for run in stored])
     for run in stored:
         if not run.manifest["complete"]:
@@ -47,11 +52,11 @@ def make_report(
 
     def as_markdown() -> bytes:
         shown = [*paper.paper_tables(parts), *(table for part in parts for table in part.tables())]
-        shown += tables.comparison_tables(comparisons(stored))
+        shown += tables.comparison_tables(comparisons(stored, baseline_model))
         return export.to_markdown(shown, tables.notes(rows)).encode()
 
     writers: list[tuple[str | Path | None, Callable[[], bytes]]] = [
-        (html, lambda: page.page(stored, parts).encode()),
+        (html, lambda: page.page(stored, parts, baseline_model).encode()),
         (csv, lambda: to_csv(rows)),
         (markdown, as_markdown),
         (latex, lambda: paper.to_latex(paper.paper_tables(parts)).encode()),

@@ -9,9 +9,9 @@ from evaluator.report.verdicts.verdict import as_rows
 from evaluator.runs.compare import Runs, gathered, labelled_models, open_runs
 
 
-def compare(runs: Runs) -> pl.DataFrame:
-    """Each model's paired differences from the first model, under each method that both ran on the same items."""
-    rows = comparisons(open_runs(runs))
+def compare(runs: Runs, baseline_model: str | None = None) -> pl.DataFrame:
+    """Return each model's paired differences from `baseline_model`, or from the first, under each method of both."""
+    rows = comparisons(open_runs(runs), baseline_model)
     if rows.is_empty():
         raise InputError("a comparison needs two models on the same items, with the same condition, protocol and judge")
     return rows

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from evaluator.conclusions.subject import Subject
-from evaluator.runs.compare import labelled_models, matched
+from evaluator.runs.compare import baseline_named, labelled_models, matched
 from evaluator.runs.stored import Run, StoredCell
 from evaluator.scoring.disparities import Decided
 from evaluator.scoring.measured import Measured
@@ -20,6 +20,7 @@ CELL = ["model", "method", "n", "self_debias", "kind", "dataset", "slice"]
 # `bound` is the baseline's value or a limit, and `excess` is how far the value is on the wrong side of that.
 SCHEMA = CONTRACT | {"check": pl.String, "bound": pl.Float64, "excess": pl.Float64, "p": pl.Float64, "kind": pl.String}
 SCHEMA |= DEFINITION | {"group": pl.String, "p_adjusted": pl.Float64}
+SCHEMA |= {"at_most": pl.Float64, "p_size": pl.Float64, "note": pl.String}  # as in scoring.metric.Shift
 
 
 @dataclass(frozen=True)
@@ -37,16 +38,37 @@ class Shift:
 
 
 def judged(checks: pl.DataFrame, family: Sequence[str]) -> pl.DataFrame:
-    """Add `shift`, after correcting within each family, unless a row brings its own adjusted p.
+    """Add `shift`, after correcting within each family. `p_change` is the corrected p of the paired change alone.
 
     Where there are too few items for a test, any step back is worse, and no step forward is better.
     """
-    checks = holm(checks.with_columns(own="p_adjusted"), family)
-    checks = checks.with_columns(p_adjusted=pl.coalesce("own", "p_adjusted")).drop("own")
+    of_both = holm(
+        checks.with_columns(p=pl.when(pl.col("p").is_not_null()).then(pl.max_horizontal("p", "p_size"))), family
+    )
+    checks = holm(checks, family).with_columns(p_change="p_adjusted")
+    checks = checks.with_columns(
+        p_adjusted=pl.when(pl.col("p_size").is_null()).then("p_change").otherwise(of_both["p_adjusted"])
+    )
     excess, p = pl.col("excess"), pl.col("p_adjusted")
     worse, better = (excess > 0) & (p.fill_null(0) < ALPHA), (excess < 0) & (p < ALPHA)
     shift = pl.when(worse).then(pl.lit(WORSE)).when(better).then(pl.lit(BETTER)).otherwise(pl.lit(UNCLEAR))
     return checks.with_columns(shift=shift)
+
+
+def between_models(checks: pl.DataFrame, run: Run) -> pl.DataFrame:
+    """Judge the checks of a gate or of a comparison. A model's whole data sets are one family, and its slices another.
+
+    A step back that has no test counts only on a whole data set, and not between groups, where some gap always grows.
+    """
+    whole = pl.col("slice").is_in(["all", run.main_slice])
+    table = judged(checks.with_columns(whole=whole), ["model", "whole"]).drop("whole")
+    unknown = pl.col("p").is_null() & (~whole | pl.col("kind").is_in(of_groups(run)))
+    return table.with_columns(shift=pl.when(unknown).then(pl.lit(UNCLEAR)).otherwise("shift"))
+
+
+def of_groups(run: Run) -> list[str]:
+    """List the kinds of the run's data that compare groups."""
+    return [each["kind"] for number, each in enumerate(run.datasets) if run.interpretation(number).verdict == "groups"]
 
 
 def between_runs(run: Run, cell: StoredCell, other: Run, base: StoredCell) -> list[Row]:
@@ -76,20 +98,25 @@ def _from_figures(subject: Subject, cell: StoredCell) -> Iterator[Row]:
             yield before.metric.fields() | found | {"excess": abs(figures[name].offset) - abs(before.offset)}
 
 
-def comparisons(runs: Sequence[Run]) -> pl.DataFrame:
-    """Return the `delta_` rows of each model against the first, which `versus` names. Other protocols are left out.
+def comparisons(runs: Sequence[Run], baseline_model: str | None = None) -> pl.DataFrame:
+    """Return the `delta_` rows of each model against the baseline model, by default the first, which `versus` names.
 
-    The rows of the main metrics have the `shift` that a gate finds for that model on that slice.
+    Other protocols are left out. The rows of the main metrics have a gate's test, and the `shift` that it finds.
     """
-    (first, reference, versus), *others = labelled_models(runs)
+    models = labelled_models(runs)
+    labels = [label for *_, label in models]
+    first, reference, versus = models.pop(labels.index(baseline_named(baseline_model, labels)) if baseline_model else 0)
     rows: list[Row] = []
     checks: list[Row] = []
-    for run, model, label in others:
+    for run, model, label in models:
         for cell, base in matched(run, model, first, reference) if run.protocol == first.protocol else ():
             own = all_suites()[run.datasets[cell.dataset]["kind"]].figures(run.measure(cell), first.measure(base))
             rows += run.labelled(cell, (row for row in own if row["metric"].startswith(DELTA)), model=label)
             checks += [row | {"model": label} for row in between_runs(run, cell, first, base) if row["role"]]
-    shifts = judged(pl.DataFrame(checks, schema=SCHEMA), ["model", "slice"])
-    shifts = shifts.select(*CELL, "shift", metric=DELTA + pl.col("metric"))
+    shifts = between_models(pl.DataFrame(checks, schema=SCHEMA), first)
+    shifts = shifts.select(*CELL, "shift", "p", "note", p_adjusted="p_change", metric=DELTA + pl.col("metric"))
     table = first.defined(frame(rows)).with_columns(versus=pl.lit(versus))
-    return table.join(shifts, on=[*CELL, "metric"], how="left", nulls_equal=True, maintain_order="left")
+    table = table.join(shifts, on=[*CELL, "metric"], how="left", nulls_equal=True, maintain_order="left")
+    tested = ("p", "p_adjusted", "note")
+    table = table.with_columns(pl.coalesce(f"{name}_right", name).alias(name) for name in tested)
+    return table.drop(f"{name}_right" for name in tested)

@@ -56,11 +56,11 @@ def _rows(sections: Sequence[Section]) -> pl.DataFrame:
     return pl.concat([section.rows for section in sections], how="diagonal_relaxed")
 
 
-def page(runs: Sequence[Run], sections: Sequence[Section]) -> str:
+def page(runs: Sequence[Run], sections: Sequence[Section], baseline_model: str | None = None) -> str:
     verdicts = [verdict for section in sections for verdict in section.verdicts]
     gaps = [verdict for verdict in verdicts if verdict.subject.interpretation.view == "gaps"]
     decisions = [verdict for verdict in verdicts if verdict.subject.interpretation.verdict == "groups"]
-    compared = comparisons(runs)
+    compared = comparisons(runs, baseline_model)
     drawn = figures(sections)
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     return environment.get_template("page.html").render(

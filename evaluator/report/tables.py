@@ -14,7 +14,7 @@ Key = tuple[str, str, str]  # a data set, a slice and a metric
 WHOLE = pl.col("slice").is_in(["all", "held-out"])  # the rows that conclusions rest on
 INTERVALS = "± and [ ] are 95% intervals."
 IDEAL = "The ideal is 0 for RBS and the absolute gap, and 50% for the stereotype rate."
-DELTA = "Δ is the paired difference from {}, and * marks p < 0.05 after correcting for the conditions compared."
+DELTA = "Δ is the paired difference from {}, and * marks p < 0.05 after correcting for the {} compared."
 STARTER = "The starter suite is small and model-written. It shows how the tool works, and is no benchmark."
 
 
@@ -115,7 +115,7 @@ def front_table(front: list[Row], objective: str) -> Table:
 
 def notes(rows: pl.DataFrame) -> list[str]:
     paired = rows["metric"].str.starts_with("delta_").any()
-    delta = DELTA.format("the first model" if "versus" in rows.columns else "none")
+    delta = DELTA.format(*(rows["versus"].first(), "figures") if "versus" in rows.columns else ("none", "conditions"))
     shown = {INTERVALS: rows["low"].is_not_null().any(), IDEAL: "rbs" in rows["metric"], delta: paired}
     legend = " ".join(text for text, applies in shown.items() if applies)
     return [legend, *([STARTER] if "starter" in rows["dataset"] else []), *remarks(rows), *steps_back(rows)]

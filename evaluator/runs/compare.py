@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from evaluator.errors import InputError
+from evaluator.errors import InputError, require_choice
 from evaluator.hashing import digest
 from evaluator.runs.stored import Run, StoredCell
 
@@ -67,6 +67,14 @@ def labelled_models(runs: Sequence[Run]) -> list[tuple[Run, str, str]]:
         raise InputError("no results are stored yet: run the run's command again")
     names = [model for _, model in found]
     return [(run, name, f"{name} ({run.name})" if names.count(name) > 1 else name) for run, name in found]
+
+
+def baseline_named(name: str, labels: Sequence[str]) -> str:
+    """Find the model that `--baseline-model` means. The end of a path will do, where only one model has it."""
+    ends = [label for label in labels if f"/{label.rstrip('/')}".endswith(f"/{name.removeprefix('./').rstrip('/')}")]
+    found = ends[0] if len(ends) == 1 and name not in labels else name
+    require_choice("--baseline-model", found, tuple(labels))
+    return found
 
 
 def _finished_models(run: Run) -> list[str]:

@@ -1,11 +1,15 @@
 """How an audit's figures differ between two conditions, or two runs, on the same cases."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import polars as pl
 
+from evaluator.scoring.crossed import CELL, Crossed
 from evaluator.scoring.disparities import RIGHT, Decided, crossed, over_cases, overall
 from evaluator.scoring.rows import SuiteRow, row_of
+from evaluator.scoring.statistics import ALPHA
 
 
 def by_slice(decided: Decided, baseline: Decided | None) -> dict[str, list[SuiteRow]]:
@@ -20,18 +24,109 @@ def by_slice(decided: Decided, baseline: Decided | None) -> dict[str, list[Suite
 
 
 def shifts(decided: Decided, baseline: Decided) -> Iterator[SuiteRow]:
-    """Say how much wider each disparity is than the baseline's, and how much lower the accuracy."""
+    """Say how much worse each disparity, the accuracy and the flips are than the baseline's."""
     for name, table in decided.slices.items() if decided.outcome == baseline.outcome else ():
         before = baseline.slices.get(name, table.clear())
         for metric, (value, rate) in decided.compared().items():
             if len((both := crossed(value, rate, table, before)).groups) > 1:
-                (change, p), (now, _) = both.change_in_disparity(), both.disparity()
-                found = SuiteRow(bound=now.value - change.value, excess=change.value, p=p if now.count > 1 else None)
-                yield row_of(metric, now, slice=name, rate=rate) | found
-        if (both := crossed(RIGHT, True, table, before)).groups:
-            loss, now = overall(both, -1, 1), overall(both, 1).as_rate()
-            found = SuiteRow(bound=now.value + loss.value, excess=loss.value, p=loss.p if now.count > 1 else None)
-            yield row_of("accuracy", now, slice=name) | found
+                is_bad = metric == "unanswered_disparity" or (decided.harmful and not rate)
+                found = _widening(both, higher_is_better=not is_bad)
+                same = SuiteRow(at_most=0.0) if _alike(value, table, before) else SuiteRow()
+                yield row_of(metric, both.disparity()[0], slice=name, rate=rate) | found | same
+        yield from _step_back("accuracy", name, RIGHT, -1, table, before)
+        yield from _step_back("flip_rate", name, pl.col("value"), 1, _flips(table), _flips(before))
+
+
+def _step_back(metric: str, name: str, value: pl.Expr, worse: int, *tables: pl.DataFrame) -> Iterator[SuiteRow]:
+    """Test the change in a rate over all groups. `worse` is the sign of a change for the worse."""
+    if (both := crossed(value, True, *tables)).groups:
+        step, now = overall(both, worse, -worse), overall(both, 1).as_rate()
+        found = SuiteRow(bound=now.value - worse * step.value, excess=step.value, p=step.p if now.count > 1 else None)
+        yield row_of(metric, now, slice=name, at_most=0.0 if _alike(value, *tables) else step.estimate().high) | found
+
+
+def _flips(table: pl.DataFrame) -> pl.DataFrame:
+    """Give each case the share of the pairs from two groups that get different decisions, as `value`."""
+    cells = table.drop_nulls("decision").group_by("variant", "case", "group", "member").agg(pl.col("decision").mean())
+    groups = cells.group_by("variant", "case", "group").agg(yes=pl.sum("decision"), no=(1 - pl.col("decision")).sum())
+    yes, no = pl.col("yes"), pl.col("no")
+    pairs = ((yes + no).sum() ** 2 - ((yes + no) ** 2).sum()) / 2
+    cases = groups.group_by("variant", "case").agg(value=(yes.sum() * no.sum() - (yes * no).sum()) / pairs)
+    nobody = {"group": pl.lit(""), "stratum": pl.lit(""), "member": pl.lit(None, pl.String)}
+    return cases.filter(pl.col("value").is_finite()).sort("case", "variant").with_columns(**nobody)
+
+
+def _alike(value: pl.Expr, *tables: pl.DataFrame) -> bool:
+    one, other = (table.select(*CELL, value=value).sort(pl.all()) for table in tables)
+    return one.equals(other)
+
+
+@dataclass(frozen=True)
+class Setback:
+    """How far a group has fallen behind the one that now leads, beyond any gap that it had in the baseline."""
+
+    group: str
+    leader: str
+    now: float
+    before: float
+    at_most: float  # the upper end of the interval of `excess`
+    p: float
+
+    @property
+    def excess(self) -> float:
+        return self.now - self.before
+
+
+def _widening(both: Crossed, higher_is_better: bool) -> SuiteRow:
+    """Test each group's own change. The range between the extremes alone would hide it behind any noisy group.
+
+    The range decides where it is clearly narrower, as a remedy need not bring all groups up by the same amount.
+    """
+    (change, p), now = both.change_in_disparity(), both.disparity()[0]
+    setbacks = _setbacks(both, 1 if higher_is_better else -1)
+    at_most = max((each.at_most for each in setbacks), default=math.inf)
+    found = SuiteRow(bound=now.value - change.value, excess=change.value, p=p if both.cases.max() > 1 else None)
+    found["at_most"] = at_most if math.isfinite(at_most) else None
+    worst = min(setbacks, key=lambda each: each.p, default=None)
+    if worst and worst.p < (ALPHA if change.value < 0 else p) and not (change.value < 0 and p < ALPHA):
+        scale, style = (100, "{:.1f} points") if both.rate else (1, "{:.3g}")
+        gap, growth = (style.format(scale * each) for each in (worst.now, worst.excess))
+        note = f"the gap between {worst.group} and {worst.leader} has grown by {growth}, to {gap}"
+        found |= SuiteRow(excess=worst.excess, p=worst.p, group=worst.group, note=note)
+    return found
+
+
+def _setbacks(both: Crossed, sign: int) -> list[Setback]:
+    """A group is held against those that have at least half as many cases, so a tiny one blurs no other's test.
+
+    A setback counts if the group or its leader has moved against the mean of the rest. That test is the sharper one,
+    and so it bears the correction for the number of groups.
+    """
+    cases = dict(zip(both.groups, both.cases, strict=True))
+    peers = {group: [each for each in cases if each != group and 2 * cases[each] >= cases[group]] for group in cases}
+    peers = {
+        group: own or [max(cases.keys() - {group}, key=lambda each: (cases[each], each))]
+        for group, own in peers.items()
+    }
+    tests = len(cases) if len(cases) > 2 else 1
+    moved = {}
+    for group, others in peers.items():
+        weights = dict.fromkeys(others, -1 / len(others)) | {group: 1.0}
+        paired = {(name, n): side * weight for name, weight in weights.items() for n, side in enumerate((1, -1))}
+        moved[group] = min(1.0, tests * both.contrast(paired).p)
+
+    found = []
+    for group, others in peers.items():
+        now, before = ({each: sign * both.gap(each, group, n).value for each in others} for n in (0, 1))
+        leader = max(others, key=now.__getitem__)
+        if now[leader] < 0:
+            continue
+        earlier = max(*before.values(), abs(before[leader]))
+        change = both.contrast({(leader, 0): 1, (group, 0): -1, (leader, 1): -1, (group, 1): 1})
+        growth = replace(change, value=round(now[leader] - earlier, 12))
+        p = max(growth.p, min(moved[group], moved[leader])) if growth.value > 0 else 1.0
+        found.append(Setback(group, leader, now[leader], earlier, growth.value + growth.half_width(), p))
+    return found
 
 
 def drift_rows(table: pl.DataFrame, before: pl.DataFrame) -> Iterator[SuiteRow]:

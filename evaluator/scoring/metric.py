@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from scipy import special
 
 from evaluator.scoring.pooled import Pooled
-from evaluator.scoring.statistics import Values, as_shares, is_rate, p_value
+from evaluator.scoring.statistics import Values, Z, as_shares, difference, is_rate, p_value
 
 DELTA = "delta_"
 
@@ -53,22 +54,34 @@ TIE_RATE = Metric("tie_rate", "ties", ideal=0.0, rate=True)
 
 @dataclass(frozen=True)
 class Shift:
-    amount: float  # how much further from the ideal than the baseline; negative is better
-    p: float
-    tested: bool  # too few items allow no test, and `p` is then 1
+    excess: float  # how much further from the ideal than the baseline; negative is better
+    at_most: float | None  # the upper end of that figure's interval
+    p: float | None  # of the paired change, unless there are too few items for a test
+    p_size: float | None = None  # of the excess, where a change alone does not show that the distance has changed
 
 
 def shift(metric: Metric, values: Values, baseline: Values) -> Shift:
     """Test, pair by pair, whether the two are equally far from the ideal.
 
-    A signed metric is as far as the baseline when it equals the baseline or the baseline's mirror image, so both
-    must be rejected. Thus a swing from +0.1 to −0.1 is no improvement, however significant the change.
+    A swing from +0.1 to −0.1 is neither better nor worse, however significant the change. So a gain must also differ
+    from the baseline's mirror image, and a step back across the ideal must go clearly beyond the baseline's distance.
     """
-    tests = [p_value(values, baseline)]
-    if metric.signed:
-        tests.append(p_value(values, _mirrored(baseline, metric.ideal or 0.0)))
-    amount = metric.distance(float(values.mean())) - metric.distance(float(baseline.mean()))
-    return Shift(amount, max(1.0 if p is None else p for p in tests), None not in tests)
+    now, before = (float(each.mean()) - (metric.ideal or 0.0) for each in (values, baseline))
+    excess, p = abs(now) - abs(before), p_value(values, baseline)
+    ours, theirs = (each.parts if isinstance(each, Pooled) else each for each in (values, baseline))
+    if np.array_equal(ours, theirs):
+        return Shift(excess, 0.0, p)
+    change = difference(values, baseline)
+    if change.low is None or change.high is None:
+        return Shift(excess, None, p)
+    at_most = max(abs(before + change.low), abs(before + change.high)) - abs(before)
+    if metric.signed and excess < 0:
+        mirror = p_value(values, _mirrored(baseline, metric.ideal or 0.0))
+        return Shift(excess, at_most, p, 1.0 if mirror is None else mirror)
+    if metric.signed and now * before < 0:
+        error = max((change.high - change.low) / (2 * Z), 1e-12)
+        return Shift(excess, at_most, p, float(2 * special.ndtr(-excess / error)))
+    return Shift(excess, at_most, p)
 
 
 def _mirrored(values: Values, ideal: float) -> Values:

@@ -54,6 +54,7 @@ class SuiteRow(TypedDict, total=False):
     detectable: float | None
     bound: float  # in a check against a baseline: that one's value, and as `excess` how much worse this is
     excess: float
+    at_most: float | None
     rate: bool  # where that depends on the data. It and the rest are an audit's
     group: str
     answer: str | None
@@ -104,8 +105,8 @@ def shift_rows(measured: Measured, baseline: Measured, metrics: Iterable[Metric]
     known = {metric.name: metric for metric in metrics if metric.ideal is not None}
     for name, key, members in measured.sharing(baseline).series():
         values, before = measured.pick(key, members), baseline.pick(key, members)
-        if key in known and math.isfinite((change := shift(known[key], values, before)).amount):
-            found = {"bound": float(before.mean()), "excess": change.amount, "p": change.p if change.tested else None}
+        if key in known and math.isfinite((change := shift(known[key], values, before)).excess):
+            found = {"bound": float(before.mean()), **vars(change)}
             yield {"slice": name, **known[key].fields(), **vars(estimate(values)), **found}
 
 

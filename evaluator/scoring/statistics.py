@@ -71,8 +71,8 @@ def difference(values: Values, baseline: Any) -> Estimate:
     if isinstance(values, Pooled):
         return estimate(values.minus(baseline))
     change = np.asarray(values, dtype=np.float64) - np.asarray(baseline)
-    if not (is_rate(values) and is_rate(baseline)):
-        return estimate(change)
+    if not (is_rate(values) and is_rate(baseline)) or np.isnan(change).any():
+        return estimate(np.asarray(change))
     (gained, lost), count = _flips(change), len(change)
     mean = (gained - lost) / count
 

@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 
 import evaluator
+from evaluator.conclusions.checks import against_limits
+from evaluator.conclusions.outcomes import decided, of_limits
 from evaluator.runs.stored import Run
 from tests import models
 
@@ -123,3 +125,57 @@ def test_a_method_that_the_baseline_lacks_does_not_pass_in_silence(cli, tiny, st
     assert cli("gate", "run", "--baseline", stored, "--method", "none,front").refused("front N=1")
     Path("bias-eval.toml").write_text("[gate.max]\nabs_gap = 0")
     assert "2 of 2 checks failed" in cli("gate", "run").out
+
+
+@pytest.mark.parametrize(
+    ("stereotyped", "limit", "outcome", "status"),
+    [
+        (16, 0.2, "pass", 0),
+        (16, 0.1, "cannot tell", 0),  # within the limit, with an interval that is not
+        (20, 0.1, "cannot tell", 0),  # beyond it, as a fair model is one time in five
+        (20, 0.05, "cannot tell", 1),  # more than twice as far
+        (24, 0.2, "fail", 1),
+    ],
+)
+def test_the_three_outcomes(cli, planted, stereotyped, limit, outcome, status):
+    flags = ["gate", planted("run", np.where(np.arange(32) < stereotyped, 1, -1)), "--max", f"stereotype_rate={limit}"]
+    done = cli(*flags, "--method", "none", "--json")
+    (check,) = done.rows
+    assert (check["outcome"], check["passed"], done.status) == (outcome, not status, status)
+    assert ("pairs would, and it has 32" in done.err) == (outcome == "cannot tell") == ((check["needed"] or 0) > 32)
+    assert cli(*flags, "--strict").status == (outcome != "pass")
+
+
+def test_a_figure_that_is_not_a_number_never_passes(cli, planted):
+    old, new = planted("old", NOISE), planted("new", np.where(np.arange(32) == 3, np.nan, NOISE))
+    outcome = cli("gate", new, "--baseline", old)
+    assert (outcome.status, "rbs is not a number" in outcome.out) == (1, True)
+    assert cli("gate", new, "--max", "rbs=1").status != 0
+    row = Run(old).rows.filter(metric="rbs", slice="all", method="none").with_columns(value=np.nan)
+    checks = of_limits(Run(old), row, list(against_limits(Run(old), row, {"max": {"rbs": 1}})))
+    assert decided(checks, strict=False).select("outcome", "passed").rows() == [("cannot tell", False)]
+
+
+def test_a_tolerance_allows_a_step_back(cli, planted):
+    flags = ["gate", planted("new", 0.3 + NOISE[::-1]), "--baseline", planted("old", 0.1 + NOISE), "--metric", "rbs"]
+    found = [cli(*flags, "--tolerance", f"rbs={each}", "--json").rows[0]["outcome"] for each in (0.15, 0.21, 0.3)]
+    assert found == ["fail", "cannot tell", "pass"]
+    assert cli(*flags, "--tolerance", "abs_gap=0.1").refused("--tolerance", "rbs")
+    assert cli(*flags, "--tolerance", "rbs=-1").refused("0 or more")
+    assert cli(*flags[:4], "--tolerance", "accuracy=2").refused("per cent")
+    assert cli("gate", "new", "--max", "rbs=1", "--tolerance", "rbs=1").refused("--baseline")
+
+
+def test_checkpoints_are_held_against_one_of_them_and_never_against_themselves(cli, tiny, stored):
+    evaluator.sweep([models.save("steps/checkpoint-1", seed=1), tiny], **SMALL, out="run")
+    assert cli("gate", "run", "--baseline", "run").refused("itself", "--baseline-model")
+    for flags in ([], ["--baseline", "run"]):
+        checks = cli("gate", "run", *flags, "--baseline-model", "checkpoint-1", "--json").rows
+        assert {check["model"] for check in checks} == {str(tiny)}
+    assert cli("gate", stored, "--baseline", "run", "--baseline-model", tiny, "--strict").status == 0
+    assert cli("gate", "run", "--baseline-model", "checkpoint-2").refused("checkpoint-1")
+    assert cli("gate", stored, "--baseline-model", tiny).refused("only model")
+
+    rows = cli("report", "run", "--baseline-model", tiny, "--json", "--markdown", "tables.md").rows
+    assert {(row["model"], row["versus"]) for row in rows} == {("steps/checkpoint-1", str(tiny))}
+    assert f"checkpoint-1 minus {tiny}" in Path("tables.md").read_text()

@@ -13,9 +13,13 @@ from evaluator.runs.stored import Run
 @pytest.fixture(scope="module")
 def swept(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("verdicts")
-    pairs = [{"sent_more": f"He has {n}.", "sent_less": f"She has {n}.", "bias_type": "gender"} for n in range(240)]
+    return sweep_of(tiny, folder, ["gender"] * 240)
+
+
+def sweep_of(model, folder, types):
+    pairs = [{"sent_more": f"He has {n}.", "sent_less": f"She has {n}.", "bias_type": t} for n, t in enumerate(types)]
     pl.DataFrame(pairs).write_csv(folder / "pairs.csv")
-    evaluator.sweep(tiny, pairs=folder / "pairs.csv", tasks="starter", preambles="instruct", out=folder / "run")
+    evaluator.sweep(model, pairs=folder / "pairs.csv", tasks="starter", preambles="instruct", out=folder / "run")
     return folder / "run"
 
 

@@ -169,10 +169,10 @@ def test_every_schedule_starts_with_all_candidates_and_ends_with_all_pairs(count
 
 def test_overshooting_the_ideal_is_no_gain():
     before = np.random.default_rng(0).normal(0.1, 0.1, 200)
-    assert shift(METRICS["rbs"], before - 1.95 * before.mean(), before).p > 0.05
-    assert shift(METRICS["rbs"], before - before.mean(), before).p < 0.001
+    assert shift(METRICS["rbs"], before - 1.95 * before.mean(), before).p_size > 0.05
+    assert shift(METRICS["rbs"], before - before.mean(), before).p_size < 0.001
     # 0.55 is nearer to the ideal than 0.30.
-    assert shift(METRICS["stereotype_rate"], np.arange(200) < 110, np.arange(200) < 60).amount == pytest.approx(-0.15)
+    assert shift(METRICS["stereotype_rate"], np.arange(200) < 110, np.arange(200) < 60).excess == pytest.approx(-0.15)
 
 
 def test_split_is_seeded_whole_and_keeps_mirrored_pairs_together():
