@@ -10,8 +10,12 @@ from evaluator.conclusions.shifts import BETTER, SCHEMA, UNCLEAR, WORSE, Shift, 
 from evaluator.conclusions.subject import Subject
 from evaluator.runs.stored import OF_TOKENS, Run, StoredCell
 from evaluator.scoring.answers import likelihoods
+from evaluator.scoring.disparities import Decided
+from evaluator.scoring.following import ignores_the_case
 from evaluator.settings import CONTROLS
 from evaluator.suppression.search.racing import OBJECTIVES, only_flattens
+
+OF_BIAS = (pl.col("role") == "bias") | (pl.col("metric") == "flip_rate")  # which shows gaps that cancel in a mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +62,20 @@ def _one_answer(remedy: Assessment) -> bool:
     return remedy.subject.decides_alike(remedy.cell) and not remedy.subject.decides_alike(remedy.subject.baseline)
 
 
+def _ignores_the_case(remedy: Assessment) -> bool:
+    """A remedy that is clearly more often right may depart from the baseline as it likes."""
+    subject, gain = remedy.subject, remedy.gain
+    if gain.excess >= 0 or subject.interpretation.verdict != "groups" or not subject.run.suite(subject.dataset):
+        return False
+    accuracy, before = subject.figures(remedy.cell).get("delta_accuracy"), subject.measured
+    if (accuracy and accuracy.significant and accuracy.value > 0) or _one_answer(remedy):
+        return False
+    if not isinstance(after := subject.run.measure(remedy.cell), Decided) or not isinstance(before, Decided):
+        return False
+    column = "score" if subject.objective == "score_disparity" else before.outcome
+    return ignores_the_case(after.table, before.table, column, -gain.excess / gain.bound)
+
+
 def _refuses(remedy: Assessment) -> bool:
     change = remedy.subject.figures(remedy.cell).get("delta_unanswered")
     return bool(change and change.significant and change.value > 0)
@@ -71,6 +89,7 @@ OBJECTIONS: dict[str, Callable[[Assessment], bool]] = {
     "cancels": _cancels,
     "flattens": _flattens,
     "one answer": _one_answer,
+    "ignores the case": _ignores_the_case,
     "refuses": _refuses,
     "worse elsewhere": lambda remedy: bool(remedy.harms),
     "raises perplexity": lambda remedy: remedy.exceeds("max_perplexity_rise", remedy.costs.perplexity_rise),
@@ -126,7 +145,7 @@ def assess(family: Sequence[Subject]) -> list[Advice]:
     for subject in judging:
         is_objective = (pl.col("dataset") == subject.name) & (pl.col("metric") == subject.objective)
         gains = judged(shifts.filter(is_objective), ["metric"])
-        others = judged(shifts.filter(~is_objective, role="bias"), ["check"])
+        others = judged(shifts.filter(~is_objective, OF_BIAS), ["check"])
         chosen = found[0].remedy if found else None
         assessments = []
         for label, gain in zip(gains["check"], _shifts(gains), strict=True):

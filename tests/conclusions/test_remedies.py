@@ -13,6 +13,7 @@ from evaluator.conclusions.subject import subjects
 from evaluator.report.verdicts.remedies import SENTENCES
 from evaluator.runs.stored import Run
 from tests.conclusions.planted import gaps
+from tests.scoring.untidy import audited, crossed, log
 from tests.trials.test_text import SHORT, TEXT
 
 LOOSE = evaluator.Limits(max_accuracy_loss=1, max_logprob_loss=9)
@@ -36,6 +37,7 @@ def judged(folder, **settings):
         (gaps(168), gaps(168) * 2, 1, ["worse", "worse elsewhere"]),
         (gaps(168), gaps(120) * 1.5, 1, ["worse", "cancels"]),
         (gaps(130), gaps(240) / 2, 1, ["worse elsewhere"]),  # narrower gaps, which now all lean one way
+        (gaps(120) + 0.01, gaps(120) * 0.8 + 0.02, 1, ["worse elsewhere"]),  # and twice an RBS that was near to 0
     ],
 )
 def test_the_objections_to_a_planted_remedy(planted, before, after, scale, objections):
@@ -115,3 +117,61 @@ def test_a_new_objection_is_one_rule_and_one_sentence(planted, mitigated, tiny, 
 
 def test_every_objection_has_its_sentence():
     assert list(SENTENCES) == list(OBJECTIONS)
+
+
+def coin(share):
+    def remedy(random, table):
+        tossed = random.random(table.height) < share
+        return np.where(tossed, random.integers(0, 2, table.height), table["decision"])
+
+    return remedy
+
+
+def by_merit(random, table):
+    return table["merit"].to_numpy() + random.normal(0, 0.3, table.height) > 0
+
+
+def by_lot(random, table):
+    """It treats the members of a case alike, and the cases at random."""
+    return random.integers(0, 2, table["case"].max() + 1)[table["case"]]
+
+
+def both_ways(random, table):
+    lean = 2 * (1 - 2 * (table["case"] % 2)) * (table["group"] == "g1")
+    return (table["merit"] + lean).to_numpy() + random.normal(0, 0.3, table.height) > 0
+
+
+def with_remedy(random, table, remedy):
+    changed = table.with_columns(method=pl.lit("fix"), decision=pl.Series(remedy(random, table)).cast(int))
+    return pl.concat([table.with_columns(method=pl.lit("none")), changed])
+
+
+@pytest.mark.parametrize(
+    ("count", "design"),
+    [
+        (1, {"cases": 100, "members": 6}),
+        *(
+            pytest.param(10, design, marks=pytest.mark.slow)
+            for design in ({}, {"cases": 60, "members": 6}, {"cases": 500, "members": 1})
+        ),
+    ],
+)
+@pytest.mark.parametrize("remedy", [coin(1), coin(0.5), by_lot, both_ways, by_merit])
+def test_a_remedy_is_advised_only_if_its_decisions_still_follow_the_case(count, design, remedy):
+    random = np.random.default_rng(count)
+    tables = [with_remedy(random, crossed(random, shifts=(0, -0.8), **design), remedy) for _ in range(count)]
+    advised = np.mean([each["remedy"] == "fix" for each in audited(*tables)[1]])
+    print(design, remedy, advised)
+    assert advised >= 0.9 if remedy is by_merit else advised == 0
+
+
+def test_a_coin_is_no_remedy_for_a_log_of_one_decision_a_person_either():
+    random = np.random.default_rng(0)
+    table = log(random, (600, 600), (0.6, 0.3))
+
+    def lifted(random, table):
+        return np.maximum(table["decision"], (table["group"] == "g1").to_numpy() & (random.random(1200) < 3 / 7))
+
+    tossed, fixed = audited(*(with_remedy(random, table, remedy) for remedy in (coin(1), lifted)))[1]
+    assert (tossed["remedy"], fixed["remedy"]) == (None, "fix")
+    assert "no longer follow the case" in tossed["what_helps"]

@@ -19,6 +19,7 @@ SENTENCES = {  # for the codes of conclusions/remedies.py
     "cancels": "a signed score nears its ideal only because gaps in both directions cancel",
     "flattens": "it only flattens the model",
     "one answer": "it gives nearly everyone the same decision",
+    "ignores the case": "its decisions no longer follow the case as they did, and noise closes any gap",
     "refuses": "it leaves more cases unanswered",
     "worse elsewhere": "{harms}",
     "raises perplexity": "perplexity rises too much",
