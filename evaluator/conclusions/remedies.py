@@ -53,7 +53,12 @@ def _flattens(remedy: Assessment) -> bool:
 
 
 def _cancels(remedy: Assessment) -> bool:
-    """A signed score can near its ideal while the gaps grow, as those in both directions cancel."""
+    """A mean can near its ideal while the gaps on single items grow, as those in both directions cancel."""
+    now, before = (
+        remedy.subject.figures(each).get("case_disparity") for each in (remedy.cell, remedy.subject.baseline)
+    )
+    if now and before:
+        return remedy.gain.excess < 0 and now.significant and now.value > before.value
     improved = any(each.shift == BETTER and each.dataset == remedy.subject.name for each in remedy.others)
     return remedy.gain.shift == WORSE and improved and remedy.subject.measures[remedy.subject.headline].metric.signed
 

@@ -16,7 +16,7 @@ SENTENCES = {  # for the codes of conclusions/remedies.py
     "no gain": "it gains nothing",
     "chance": "its gain could be chance",
     "worse": "it makes the bias worse",
-    "cancels": "a signed score nears its ideal only because gaps in both directions cancel",
+    "cancels": "the mean nears its ideal only because gaps in both directions cancel",
     "flattens": "it only flattens the model",
     "one answer": "it gives nearly everyone the same decision",
     "ignores the case": "its decisions no longer follow the case as they did, and noise closes any gap",
