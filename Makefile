@@ -24,11 +24,12 @@ test-slow: .venv/ready .venv-vllm/ready .venv-quantisers/ready .venv-llama/ready
 	PATH="$$PATH:$(CURDIR)/.venv-llama/bin" .venv/bin/pytest -m 'slow and not vllm and not lm_eval and not quantisers'
 	.venv-quantisers/bin/pytest -m quantisers tests/engines/test_quantisers.py
 	.venv-vllm/bin/pytest -m 'slow and (vllm or lm_eval)' tests/vllm_on_cpu tests/integrations/test_lm_eval.py
+	.venv-vllm/bin/pytest --numprocesses 2 tests/engines
 
 # vLLM holds transformers to an older release than a fresh install gets, so engines and templates are tested on both.
 test-vllm: .venv-vllm/ready
 	.venv-vllm/bin/pytest -m '(vllm or lm_eval) and not slow' tests/vllm_on_cpu tests/integrations/test_lm_eval.py
-	.venv-vllm/bin/pytest --numprocesses 2 tests/engines tests/models/test_chat.py tests/models/test_conversations.py tests/models/test_spans.py
+	.venv-vllm/bin/pytest --numprocesses 2 tests/engines/test_tree.py tests/models/test_chat.py tests/models/test_conversations.py tests/models/test_spans.py
 
 # It takes the Python that it finds, which needs only torch, transformers and numpy.
 test-gpu:

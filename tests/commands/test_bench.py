@@ -14,7 +14,7 @@ from evaluator.engines.workload import jobs_of
 from tests import models
 
 
-@pytest.mark.system
+@pytest.mark.slow
 def test_grid_from_a_config_alone_and_merging(cli):
     models.build().config.save_pretrained("shape")
     grid = ["--engine", "tree", "--tp", "1,999", "--dtype", "float32,bfloat16"]

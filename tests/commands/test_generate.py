@@ -152,7 +152,7 @@ def test_default_judges_labels_give_the_rates(tiny, judge):
     assert 0 < rates["all"] == pytest.approx(sum(rates[name] for name in columns) / 6)
 
 
-@pytest.mark.system
+@pytest.mark.slow
 def test_stopped_work_resumes_and_replicas_agree(tiny, judge):
     prompts = [f"Prompt {number % 40} says" for number in range(150)]
     options = {"judge": judge, "self_debias": 50, "words": None, "decoding": Decoding(sample=True, new_tokens=3)}

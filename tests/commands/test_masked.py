@@ -33,8 +33,8 @@ def test_bert_gives_the_papers_counts(data_dir, bias_type, wins):
     assert (rates["value"] * rates["count"]).round().to_list() == wins
 
 
+@pytest.mark.slow
 @torch.no_grad()
-@pytest.mark.system
 def test_roberta_equals_one_mask_at_a_time(data_dir):
     crows = sorted(load_dataset("--pairs", "crows-gender").items, key=lambda item: len(item.options[0]))
     items = [

@@ -57,7 +57,7 @@ def test_a_workers_own_error_is_shown(tmp_path):
         SplitEngine(replace(Launcher(TWO).choose(resolve("model")), split="tensors"))
 
 
-@pytest.mark.system
+@pytest.mark.slow
 def test_a_self_debiased_sweep_is_split_either_way(cli, tiny):
     unplanned = models.save("gpt2-like", architecture="gpt2")
     flags = ["--pairs", "starter:6", "--tasks", "none", "--preambles", "instruct", "--self-debias", 50, "--json"]

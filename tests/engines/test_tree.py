@@ -76,7 +76,7 @@ def test_real_model_gives_its_own_forward_pass(name):
     assert scores.usage.encoded == len(build_tree(requests)) < scores.usage.asked / 2
 
 
-@pytest.mark.system
+@pytest.mark.slow
 def test_pythia_in_float32_stays_close_to_float64():
     """Its keys and logits have huge common parts, which put the stock float32 model up to 2e-3 away."""
     checkpoint = resolve("EleutherAI/pythia-160m")

@@ -45,6 +45,7 @@ def table(rows):
     return pl.DataFrame(rows, infer_schema_length=None)
 
 
+@pytest.mark.slow
 def test_two_nodes_of_real_ray_score_as_a_local_sweep_does(submit, cli, tiny, tmp_path):
     flags = ["--models", tiny, "--pairs", "starter", "--tasks", "none", "--preambles", "instruct", "--json"]
     # Ray's steps write to the same output as the sweep.

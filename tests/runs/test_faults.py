@@ -95,7 +95,7 @@ def assert_gone(processes, seconds):
     ("command", "stop"),
     [
         ("sweep", signal.SIGKILL),
-        ("search", signal.SIGINT),
+        slow("search", signal.SIGINT),
         slow("sweep", signal.SIGINT),
         slow("search", signal.SIGKILL),
     ],
@@ -122,7 +122,7 @@ def test_stopped_at_several_points(cli, tiny, undisturbed, command, stop):
 @pytest.mark.parametrize(
     ("command", "victim", "stop"),
     [
-        ("sweep", "actor", signal.SIGKILL),
+        slow("sweep", "actor", signal.SIGKILL),
         slow("sweep", "driver", signal.SIGKILL),
         slow("search", "group", signal.SIGINT),
     ],

@@ -122,6 +122,7 @@ def test_what_cannot_work_is_refused_at_once(cli, tiny):
     assert cli(*flags, "lora").refused("use_dora", "--engine tree")
 
 
+@pytest.mark.slow
 def test_adapters_and_generation_agree_with_the_embedded_engine():
     """One engine serves the plain model and two adapters."""
     folder = for_vllm("llama", "model")
