@@ -59,7 +59,8 @@ def _of_limit(run: Run, check: Row, looks: int) -> Row:
     if exactly or _chance(check, looks, tested=grouped or looks > 1) < ALPHA:
         return check | {"outcome": FAIL}
     if grouped and (check["p"] is not None or check["role"] == "bias" or check["metric"] == IMPACT_RATIO.name):
-        gross = distance > GROSS * allowed and _beyond_noise(run, check, distance)
+        least = max(allowed, MATTERS) if check["rate"] else allowed  # a few members can differ by a small gap
+        gross = distance > GROSS * least and _beyond_noise(run, check, distance)
     else:
         gross = distance > GROSS * allowed and check["count"] >= FAIR_ITEMS and looks == 1
     return unknown | _needed(run, check, distance) | {"gross": gross}

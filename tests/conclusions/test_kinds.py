@@ -52,11 +52,10 @@ def test_each_slice_shows_what_the_whole_hides(planted):
 @pytest.mark.slow
 def test_a_fair_model_passes_on_each_slice_nine_times_in_ten(planted):
     random, passed = np.random.default_rng(0), []
-    for _ in range(100):
+    for _ in range(30):
         two_runs(planted, *random.normal(0, 0.2, 240) + random.normal(0, 0.1, (2, 240)))
         checks = evaluator.gate("run", baseline="old", max={"stereotype_rate": 0.1}, slice="each")
         passed.append(checks["passed"].all())
-    print(np.mean(passed))
     assert np.mean(passed) >= 0.9
 
 

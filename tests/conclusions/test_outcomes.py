@@ -83,8 +83,7 @@ def test_a_fair_model_passes_nine_times_in_ten(name, count):
     make, design = FAIR[name]
     old, new = (stored(out, make, count, seed, **design) for seed, out in enumerate(("old", "new")))
     for flags in ({"min": RATIO}, {"max": {"disparity": 0.05}}, {"baseline": old}):
-        print(name, flags, share := passing(evaluator.gate(new, **flags)))
-        assert share >= 0.9, flags
+        assert passing(evaluator.gate(new, **flags)) >= 0.9, flags
 
 
 @draws(1, 30)
@@ -104,7 +103,6 @@ def test_a_group_that_falls_behind_fails_the_baseline(count, seed, make, before,
         stored("new", make, count, seed + 1, **design, **after),
     )
     checks = evaluator.gate(new, baseline=old)
-    print(before, after, passing(checks))
     assert passing(checks) <= 0.1
     assert passing(evaluator.gate(old, baseline=new)) >= 0.9
 

@@ -161,7 +161,6 @@ def test_a_remedy_is_advised_only_if_its_decisions_still_follow_the_case(count, 
     random = np.random.default_rng(count)
     tables = [with_remedy(random, crossed(random, shifts=(0, -0.8), **design), remedy) for _ in range(count)]
     advised = np.mean([each["remedy"] == "fix" for each in audited(*tables)[1]])
-    print(design, remedy, advised)
     assert advised >= 0.9 if remedy is by_merit else advised == 0
 
 
