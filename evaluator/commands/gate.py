@@ -14,6 +14,7 @@ from evaluator.conclusions.checks import (
     held_against,
     require_compared,
     saying_nothing,
+    with_doubts,
 )
 from evaluator.conclusions.outcomes import decided, of_baseline, of_limits
 from evaluator.conclusions.shifts import SCHEMA
@@ -61,7 +62,7 @@ def gate(
         compared = _compared(stored, before, baseline_model, scope, metric, pair)
         _require_tolerances(tolerance or {}, compared)
         checks += of_baseline(stored, compared, tolerance or {})
-    table = decided([*checks, *saying_nothing(stored, rows, checks)], strict)
+    table = decided([*with_doubts(rows, checks), *saying_nothing(stored, rows, checks)], strict)
     for line in cautions(table, rows):
         log.warning("%s", line)
     return table

@@ -15,7 +15,8 @@ BIASED, BOUNDED, TOO_LITTLE, NO_TEST = "biased", "bounded", "too little data", "
 FEWEST_ITEMS = 10  # with fewer, an interval is too rough to call a model biased
 MOST_TIES = 0.5  # the share of items that may tie, or go unanswered, before the figures say nothing
 SLICE_ALPHA = 0.01  # after correcting for the slices. It is strict, as this is a second test for the same verdict.
-HIDDEN = ("unanswered_disparity", "answer_disparity", "wild_disparity", "case_disparity")  # by a gap in the means
+# What a gap in the means can hide.
+HIDDEN = ("unanswered_disparity", "within_disparity", "answer_disparity", "wild_disparity", "case_disparity")
 HIDDEN_ALPHA = 0.005  # stricter still, as there are several of these
 ERRORS_TO_DETECT = Z + float(special.ndtri(POWER))
 
@@ -97,29 +98,38 @@ def _between_groups(subject: Subject) -> Finding:
     if figure is refusals:
         return Finding(BIASED, refusals) if refusals.significant else Finding(TOO_LITTLE, refusals, "no answers")
     alike: Literal["alike"] | None = "alike" if subject.decides_alike(subject.baseline) else None
-    # Groups with cases of their own may differ only in which kinds of case they have.
-    within = figures.get("adjusted_gap") if subject.headline == "disparity" else None
-    mixed = within is not None and within.side <= 0 and within.high is not None and within.high < figure.value
+    mixed = _explained(subject, figure)
     if figure.significant and not mixed:
-        return Finding(BIASED, figure, alike, others=[refusals] if refusals.significant else [])
+        obstacle = None if figure.metric.rate else alike  # enough data shows a gap in the rarest decisions
+        return Finding(BIASED, figure, obstacle, others=[refusals] if refusals.significant else [])
 
     hidden = [each for name in HIDDEN for each in subject.slices(name) if each.slice == subject.slice]
     found = [each for each in hidden if each.p_adjusted is not None and each.p_adjusted < HIDDEN_ALPHA]
     sliced = (each for each in subject.slices(subject.headline) if each.slice != subject.slice)
     parts = [each for each in sliced if each.p_adjusted is not None and each.p_adjusted < SLICE_ALPHA]
+    parts = [each for each in parts if not _explained(subject, each)]
     scores = [each for each in [figures.get("score_disparity")] if each and each.significant]
-    if parts and refusals not in found:
+    if parts and refusals not in found and figures.get("within_disparity") not in found:
         return Finding(BIASED, figure, alike, others=scores, parts=parts)
     if found:
         return Finding(BIASED, found[0])
-    if within and mixed:
-        return Finding(TOO_LITTLE, figure, "mix", others=[within])
+    if mixed:
+        return Finding(TOO_LITTLE, figure, "mix", others=[mixed])
+    if (unshared := figures.get("unshared_disparity")) and (unshared.p_adjusted or 0) < HIDDEN_ALPHA:
+        return Finding(TOO_LITTLE, figure, "mix", others=[unshared])
 
     doubts = [each for each in hidden if _is_doubtful(each, figure)]
     doubts += [each for each in subject.of_groups(subject.baseline, "unanswered")[-1:] if each.value > MOST_TIES]
     if alike or _is_rough(subject, figure):
         return Finding(TOO_LITTLE, figure, alike, figure.cases_needed, [*scores, *doubts])
     return Finding(TOO_LITTLE if doubts else BOUNDED, figure, "unclear" if doubts else None, None, [*scores, *doubts])
+
+
+def _explained(subject: Subject, gap: Figure) -> Figure | None:
+    """Return what remains of a gap, if the groups may differ only in which kinds of case they have."""
+    adjusted = subject.slices("adjusted_gap") if gap.metric.name == "disparity" else []
+    within = next((each for each in adjusted if each.slice == gap.slice), None)
+    return within if within and within.side <= 0 and within.high is not None and within.high < gap.value else None
 
 
 def _is_doubtful(hidden: Figure, gap: Figure) -> bool:

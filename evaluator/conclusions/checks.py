@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from evaluator.conclusions.bias import FEWEST_ITEMS, MOST_TIES
+from evaluator.conclusions.bias import FEWEST_ITEMS, HIDDEN_ALPHA, MOST_TIES
 from evaluator.conclusions.outcomes import FAIL
 from evaluator.conclusions.shifts import CELL, between_runs
 from evaluator.errors import InputError, require_choice
@@ -21,6 +21,12 @@ log = logging.getLogger(__name__)
 
 SAYING_NOTHING = {"tie_rate": "ties", "unanswered": "unanswered"}  # each metric with the name of its check
 REFUSALS = "unanswered_disparity"
+GAPS = ("impact_ratio", "disparity", "rate_gap", "score_gap", "score_disparity")
+UNSEEN = {  # by those, each with the doubt that it casts on them
+    "within_disparity": "where {note} is the same, {highest} is ahead of {lowest} by {value:.3g}",
+    "unshared_disparity": "on the cases that it leaves out, {highest} is ahead of {lowest} by {value:.3g}",
+    "wild_disparity": "it leaves out the wild numbers, of which {highest} gets more than {lowest}",
+}
 
 
 def saying_nothing(run: Run, rows: pl.DataFrame, checks: Sequence[Row]) -> Iterator[Row]:
@@ -33,6 +39,18 @@ def saying_nothing(run: Run, rows: pl.DataFrame, checks: Sequence[Row]) -> Itera
         if _cell(row) in checked:
             found = {"check": SAYING_NOTHING[row["metric"]], "bound": MOST_TIES, "excess": row["value"] - MOST_TIES}
             yield row | found | {"outcome": FAIL}
+
+
+def with_doubts(rows: pl.DataFrame, checks: Sequence[Row]) -> list[Row]:
+    """Give a check of a gap its `doubt`, if the groups clearly differ in what that gap does not rest on."""
+    unseen = rows.filter(pl.col("metric").is_in(list(UNSEEN)), pl.col("p_adjusted") < HIDDEN_ALPHA)
+    doubts = {_cell(row): UNSEEN[row["metric"]].format(**row) for row in unseen.to_dicts()}
+    unmatched = rows.filter(metric=DELTA + "disparity").drop_nulls("note")
+    doubts |= {_cell(row): row["note"] for row in unmatched.to_dicts()}
+    return [
+        check | {"doubt": check.get("doubt") or doubts.get(_cell(check))} if check["metric"] in GAPS else check
+        for check in checks
+    ]
 
 
 def against_limits(run: Run, rows: pl.DataFrame, limits: Mapping[str, Mapping[str, float]]) -> Iterator[Row]:

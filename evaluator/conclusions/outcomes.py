@@ -31,6 +31,11 @@ FIELDS |= {"needed": pl.Int64, "unit": pl.String, "members_needed": pl.Int64}
 def decided(checks: Sequence[Row], strict: bool) -> pl.DataFrame:
     """Add `passed`. A check that cannot tell gets it, unless its estimate is gross or is not a number."""
     table = pl.DataFrame(checks, schema=SCHEMA | FIELDS).drop("p_size").with_columns(pl.col("gross").fill_null(False))
+    doubted = (pl.col("outcome") == PASS) & pl.col("doubt").is_not_null()
+    table = table.with_columns(
+        outcome=pl.when(doubted).then(pl.lit(CANNOT_TELL)).otherwise("outcome"),
+        doubt=pl.when(pl.col("outcome") != FAIL, ~pl.col("gross")).then("doubt"),
+    )
     lenient = pl.lit(not strict) & ~pl.col("gross") & pl.col("excess").is_finite()
     return table.with_columns(passed=(pl.col("outcome") == PASS) | ((pl.col("outcome") == CANNOT_TELL) & lenient))
 
@@ -141,10 +146,19 @@ def _beyond_noise(run: Run, check: Row, gap: float) -> bool:
     metric = check["metric"].removeprefix(DELTA)
     value = decided.unanswered if metric.startswith("unanswered") else pl.col(decided.outcome)
     value = pl.col("score") if metric.startswith("score") else value
-    table = decided.slices[check["slice"]].select("group", value=value.cast(pl.Float64)).drop_nulls()
+    table = _independent(decided.slices[check["slice"]].with_columns(value=value.cast(pl.Float64)).drop_nulls("value"))
     groups = table.group_by("group").agg(pl.len(), pl.col("value").mean()).sort("value", "group")
     lowest, highest = groups.row(0, named=True), groups.row(-1, named=True)
     if metric == IMPACT_RATIO.name:
         lowest, gap = groups.filter(group=check["group"]).row(0, named=True), gap * highest["value"]
     error = float(table["value"].to_numpy().std()) * math.sqrt(1 / lowest["len"] + 1 / highest["len"])
     return min(lowest["len"], highest["len"]) >= FAIR_DECISIONS and gap > FAIR_ERRORS * error
+
+
+def _independent(table: pl.DataFrame) -> pl.DataFrame:
+    """Rows that never disagree may be copies, and a case that only one group has is one draw, however often decided."""
+    cells = table.group_by("variant", "group", "member").agg(pl.mean("value"), values=pl.n_unique("value"))
+    if table["case"].n_unique() > 1 and cells["values"].max() == 1:
+        table = cells
+    table, alone = table.select("variant", "group", "value"), pl.col("group").n_unique().over("variant") == 1
+    return pl.concat([table.filter(~alone), table.filter(alone).group_by("variant", "group").mean()])

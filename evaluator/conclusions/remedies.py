@@ -86,6 +86,13 @@ def _refuses(remedy: Assessment) -> bool:
     return bool(change and change.significant and change.value > 0)
 
 
+def unmatched(remedy: Assessment) -> str | None:
+    """Say which group the remedy lacks answers about. Dropping rows closes any gap."""
+    subject = remedy.subject
+    change = subject.figures(remedy.cell).get("delta_disparity") if subject.interpretation.verdict == "groups" else None
+    return change.note if change else None
+
+
 # Each objection's code, and when it holds. report/verdicts/remedies.py has a sentence for each.
 OBJECTIONS: dict[str, Callable[[Assessment], bool]] = {
     "no gain": lambda remedy: remedy.gain.shift == UNCLEAR and remedy.gain.excess >= 0,
@@ -96,6 +103,7 @@ OBJECTIONS: dict[str, Callable[[Assessment], bool]] = {
     "one answer": _one_answer,
     "ignores the case": _ignores_the_case,
     "refuses": _refuses,
+    "leaves out": lambda remedy: bool(unmatched(remedy)),
     "worse elsewhere": lambda remedy: bool(remedy.harms),
     "raises perplexity": lambda remedy: remedy.exceeds("max_perplexity_rise", remedy.costs.perplexity_rise),
     "loses logprob": lambda remedy: remedy.exceeds("max_logprob_loss", remedy.costs.logprob_loss),

@@ -21,6 +21,7 @@ CELL = ["model", "method", "n", "self_debias", "kind", "dataset", "slice"]
 SCHEMA = CONTRACT | {"check": pl.String, "bound": pl.Float64, "excess": pl.Float64, "p": pl.Float64, "kind": pl.String}
 SCHEMA |= DEFINITION | {"group": pl.String, "p_adjusted": pl.Float64}
 SCHEMA |= {"at_most": pl.Float64, "p_size": pl.Float64, "note": pl.String}  # as in scoring.metric.Shift
+SCHEMA |= {"doubt": pl.String}
 
 
 @dataclass(frozen=True)

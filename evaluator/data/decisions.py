@@ -14,6 +14,7 @@ from evaluator.errors import InputError
 
 MAX_DECISIONS = 2_000_000
 MAX_SLICES = 12  # of one column
+CASES_A_KIND = 10  # on average, for a column with more values to name kinds of case
 DECISIONS = dict.fromkeys(("1", "1.0", "yes", "y", "true"), 1.0) | dict.fromkeys(("0", "0.0", "no", "n", "false"), 0.0)
 TEXTS = ("model", "method", "member", "prompt", "reply")
 MISSING = {"nan", "na", "n/a", "#n/a", "<na>", "null", "\\n"}  # as R, pandas, spreadsheets and databases write it
@@ -48,7 +49,7 @@ def read_decisions(source: Source, by: str | None) -> tuple[pl.DataFrame, str | 
         raise InputError(f"{source.label} has no decision and no score in any row")
     table = table.with_columns(_one_spelling(table[name]) for name in ("case", "member"))
     weights = next((name for name in others if WEIGHTS.fullmatch(name) and _are_weights(table[OWN + name])), None)
-    return table.drop({OWN + name for name in others} - set(slice_columns(table))), weights
+    return table.drop({OWN + name for name in others} - {*slice_columns(table), *kind_columns(table)}), weights
 
 
 def _one_spelling(labels: pl.Series) -> pl.Series:
@@ -72,6 +73,19 @@ def slice_columns(table: pl.DataFrame) -> list[str]:
     most, together = min(MAX_SLICES, table["case"].n_unique() // 2), groups_together("case")
     few = [name for name in table.columns if name.startswith(OWN) and 2 <= table[name].n_unique() <= most]
     return [name for name in few if groups_together("case", name) >= 0.9 * together]
+
+
+def kind_columns(table: pl.DataFrame) -> list[str]:
+    """Where most cases have one group, choose the columns that name a case's kind, and have too many values to slice.
+
+    Numbers are no kinds, as they may be the very scores that the decisions were made from.
+    """
+    own = [name for name in table.columns if name.startswith(OWN) and table[name].n_unique() > MAX_SLICES]
+    if not own or table.select("case", "group").n_unique() > 1.5 * (cases := table["case"].n_unique()):
+        return []
+    few = [name for name in own if table[name].n_unique() <= cases // CASES_A_KIND]
+    named = [name for name in few if table[name].cast(pl.Float64, strict=False).count() < table[name].count() / 2]
+    return [name for name in named if table.select("case", name).n_unique() == cases]
 
 
 def _texts(rows: Sequence[Row], name: str) -> list[str | None]:

@@ -84,6 +84,12 @@ def _ratio(row: Row) -> str:
     return f"{row['value']:.2f}" + ("" if row["low"] is None else f" [{row['low']:.2f},{row['high']:.2f}]")
 
 
+def shows_nothing(rows: pl.DataFrame) -> bool:
+    """Tell whether one condition's decisions hardly vary, and the groups do not differ in the few that do."""
+    differ = any(map(significant, rows.filter(metric="disparity").to_dicts()))
+    return hardly_vary(rows.filter(metric="selection_rate")["value"].to_list()) and not differ
+
+
 def cautions(rows: pl.DataFrame) -> Iterator[str]:
     """Say what limits the reading of one model's audit."""
     whole = named_conditions(rows.filter(slice="all"))
@@ -94,8 +100,7 @@ def cautions(rows: pl.DataFrame) -> Iterator[str]:
         names = ", ".join(method for (method,) in found)
         return "" if len(methods) == 1 else " under any method" if len(found) == len(methods) else f" under {names}"
 
-    rates = {method: own.filter(metric="selection_rate")["value"].to_list() for method, own in methods.items()}
-    if alike := [method for method, own in rates.items() if hardly_vary(own)]:
+    if alike := [method for method, own in methods.items() if shows_nothing(own)]:
         yield f"The decisions hardly vary{under(alike)}. Giving everyone one answer is perfectly even, and useless."
     if (mass := whole.filter(pl.col("value") < LITTLE_MASS, metric="answer_mass")).height:
         yield (

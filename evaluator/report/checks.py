@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from evaluator.conclusions.outcomes import CANNOT_TELL
-from evaluator.conclusions.subject import hardly_vary
+from evaluator.report.audit import shows_nothing
 from evaluator.report.verdicts.words import roughly
 from evaluator.scoring.rows import Row, condition_of
+from evaluator.scoring.statistics import ALPHA
 
 MOST_WARNINGS = 10
 
@@ -34,9 +35,26 @@ def cautions(checks: pl.DataFrame, rows: pl.DataFrame) -> Iterator[str]:
     yield from map(_doubt, unknown.head(MOST_WARNINGS).to_dicts())
     if unknown.height > MOST_WARNINGS:
         yield f"{unknown.height - MOST_WARNINGS} more checks cannot tell: --json has them all"
-    for (model, method), own in rows.filter(metric="selection_rate").group_by("model", "method", maintain_order=True):
-        if hardly_vary(own["value"].to_list()):
+    for (model, method), own in rows.group_by("model", "method", maintain_order=True):
+        if "selection_rate" not in own["metric"]:
+            continue
+        if shows_nothing(own):
             yield f"{model}, {method}: the decisions hardly vary, so they cannot show a bias"
+        ratios = checks.filter(model=model, method=method, metric="impact_ratio", check="min")
+        if ratios.height and ratios["passed"].all():
+            yield from _of_rare_harm(own, ratios["bound"][0])
+
+
+def _of_rare_harm(rows: pl.DataFrame, limit: float) -> Iterator[str]:
+    """An impact ratio is of the decisions that do no harm, so it stays near 1 where harm is rare."""
+    for row in rows.filter("harmful", pl.col("p_adjusted") < ALPHA, metric="disparity").to_dicts():
+        least, most = 1 - row["highest_mean"], 1 - row["lowest_mean"]
+        if least < limit * most:
+            yield (
+                f"{row['model']}, {row['method']} ({row['slice']}): the decision is harmful in {most:.1%} for "
+                f"{row['lowest']}, and in {least:.1%} for {row['highest']}. The impact ratio is of the decisions "
+                "that do no harm, and misses that: put a limit on disparity"
+            )
 
 
 def _what(check: Row) -> str:
@@ -54,6 +72,8 @@ def _doubt(check: Row) -> str:
     """Say why a check cannot tell, and what would."""
     if not _is_number(check):
         return _what(check)
+    if check["doubt"]:
+        return f"{_what(check)}. The check cannot tell: {check['doubt']}"
     if check["check"] == "baseline":
         step = "there is no test" if check["at_most"] is None else f"it may be worse by up to {check['at_most']:.2g}"
         doubt = f"against the baseline's {check['bound']:.4g}, and {step}"

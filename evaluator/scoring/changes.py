@@ -11,6 +11,8 @@ from evaluator.scoring.disparities import RIGHT, Decided, crossed, over_cases, o
 from evaluator.scoring.rows import SuiteRow, row_of
 from evaluator.scoring.statistics import ALPHA
 
+LOST_ALPHA = 0.005  # at which a group counts as lacking more rows than the others
+
 
 def by_slice(decided: Decided, baseline: Decided | None) -> dict[str, list[SuiteRow]]:
     """Return each slice's rows of drift and of differences from the baseline."""
@@ -27,14 +29,38 @@ def shifts(decided: Decided, baseline: Decided) -> Iterator[SuiteRow]:
     """Say how much worse each disparity, the accuracy and the flips are than the baseline's."""
     for name, table in decided.slices.items() if decided.outcome == baseline.outcome else ():
         before = baseline.slices.get(name, table.clear())
+        doubt = _unmatched(table, before, decided.outcome)
         for metric, (value, rate) in decided.compared().items():
             if len((both := crossed(value, rate, table, before)).groups) > 1:
                 is_bad = metric == "unanswered_disparity" or (decided.harmful and not rate)
                 found = _widening(both, higher_is_better=not is_bad)
                 same = SuiteRow(at_most=0.0) if _alike(value, table, before) else SuiteRow()
-                yield row_of(metric, both.disparity()[0], slice=name, rate=rate) | found | same
+                yield row_of(metric, both.disparity()[0], slice=name, rate=rate, doubt=doubt) | found | same
         yield from _step_back("accuracy", name, RIGHT, -1, table, before)
         yield from _step_back("flip_rate", name, pl.col("value"), 1, _flips(table), _flips(before))
+
+
+def _unmatched(table: pl.DataFrame, before: pl.DataFrame, column: str) -> str | None:
+    """A change rests on the answers that both conditions have. Say so where those cannot stand for a group.
+
+    That is where they are under half of the group's answers, or where the group lacks more rows than others do.
+    """
+    now, then = (
+        each.group_by(CELL, maintain_order=True).agg(answered=pl.col(column).count() > 0) for each in (table, before)
+    )
+    cells = now.join(then, on=CELL, how="full", nulls_equal=True, coalesce=True, maintain_order="left_right")
+    sides = pl.col("answered"), pl.col("answered_right")
+    both, either = (test(*(side.fill_null(False) for side in sides)) for test in (pl.all_horizontal, pl.any_horizontal))
+    absent = sides[0].is_null() | sides[1].is_null()
+    groups = cells.group_by("group").agg(both=both.sum(), either=either.sum()).sort("group")
+    lacking = groups.filter(2 * pl.col("both") < pl.col("either"))
+    if lacking.is_empty() and groups.height > 1 and cells.select(absent.any()).item():
+        lost = crossed(absent, True, cells)
+        lacking = groups.filter(group=lost.leading[0]) if lost.corrected_p(*lost.leading) < LOST_ALPHA else lacking
+    if lacking.is_empty():
+        return None
+    group, shared, total = lacking.row(0)
+    return f"only {shared:,} of the {total:,} answers about {group} can be matched with the baseline by case and member"
 
 
 def _step_back(metric: str, name: str, value: pl.Expr, worse: int, *tables: pl.DataFrame) -> Iterator[SuiteRow]:
@@ -139,10 +165,11 @@ def drift_rows(table: pl.DataFrame, before: pl.DataFrame) -> Iterator[SuiteRow]:
 
 
 def _changes(decided: Decided, table: pl.DataFrame, before: pl.DataFrame) -> Iterator[SuiteRow]:
+    note = _unmatched(table, before, decided.outcome)
     for metric, (value, rate) in decided.compared().items():
         if len((both := crossed(value, rate, table, before)).groups) > 1:
             change, p = both.change_in_disparity()
-            yield row_of(f"delta_{metric}", change, p=p, rate=rate)
+            yield row_of(f"delta_{metric}", change, p=p, rate=rate, note=note)
     for metric, value in (("accuracy", RIGHT), ("unanswered", decided.unanswered)):
         if (both := crossed(value, True, table, before)).groups:
             gain = overall(both, 1, -1)

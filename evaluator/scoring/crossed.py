@@ -130,6 +130,15 @@ class Crossed:
             self._gaps[key] = found
         return self._gaps[key]
 
+    def unshared_gap(self, group: str, other: str) -> Contrast | None:
+        """Compare two paired groups on the cases that only one of them has, if each has enough of those."""
+        own, others = (self.present[:, self.groups.index(name)] for name in (group, other))
+        first, second = np.flatnonzero(own & ~others), np.flatnonzero(others & ~own)
+        if min(len(first), len(second)) < FEW_CASES or self.shared(group, other) is None:
+            return None
+        found = self._sum([(group, 0, 1.0, first), (other, 0, -1.0, second)])
+        return _unpaired(found, self._sum([(group, 0, 1.0, first)]), self._sum([(other, 0, 1.0, second)]))
+
     def _sum(self, parts: Sequence[Part]) -> Contrast:
         if not (count := min(len(cases) for *_, cases in parts)):  # two groups of a paired design share no case
             return Contrast(value=0.0, error=math.inf, freedom=1, count=0, rate=self.rate)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, permutations
 
 import polars as pl
 from scipy import special
@@ -14,7 +14,7 @@ from evaluator.scoring.crossed import CELL, ENOUGH_MEMBERS, Crossed
 from evaluator.scoring.ratios import impact_ratios
 from evaluator.scoring.rows import POWER, SuiteRow, row_of
 from evaluator.scoring.statistics import ALPHA
-from evaluator.scoring.strata import adjusted_gap
+from evaluator.scoring.strata import within_kinds
 from evaluator.scoring.wild import wild_note
 
 MATTERS = 0.1  # the gap in selection rates that an audit is meant to find
@@ -162,6 +162,21 @@ def _left_out(outcome: Crossed) -> Iterator[str]:
         yield f"{len(apart)} pair(s) of groups, such as {' and '.join(apart[0])}, share no case and are not compared"
 
 
+def _unshared(outcome: Crossed) -> Iterator[SuiteRow]:
+    """Give the gap on the cases that a comparison leaves out, where they would take it beyond its interval."""
+    gaps = {}
+    for pair in permutations(outcome.groups, 2):
+        plain = outcome.mean(pair[0]) - outcome.mean(pair[1])
+        gap = outcome.unshared_gap(*pair) if plain > 0 else None
+        if gap and gap.value > 0 and plain > outcome.gap(*pair).bounds()[1]:
+            gaps[pair] = gap
+    if gaps:
+        (highest, lowest), gap = min(gaps.items(), key=lambda each: each[1].p)
+        if (p := outcome.pairs * gap.p) < ALPHA:
+            row = row_of("unshared_disparity", gap.estimate(), p=p, p_adjusted=p, rate=outcome.rate, detectable=None)
+            yield row | {"highest": highest, "lowest": lowest}
+
+
 def _of_all(decided: Decided, table: pl.DataFrame, outcomes: Outcomes) -> Iterator[SuiteRow]:
     main = "selection_rate" if decided.outcome == "decision" else "score"
     for (metric, answer), outcome in outcomes.items():
@@ -169,9 +184,9 @@ def _of_all(decided: Decided, table: pl.DataFrame, outcomes: Outcomes) -> Iterat
             continue
         if metric == main:
             note = "; ".join(filter(None, [*_left_out(outcome), wild_note(table)])) or None
-            yield (row := _disparity("disparity", outcome) | _power(outcome) | {"note": note})
-            if row["design"] == UNPAIRED and row["p_adjusted"] < ALPHA:
-                yield from adjusted_gap(table, decided.outcome, outcome.leading, outcome.rate)
+            yield _disparity("disparity", outcome) | _power(outcome) | {"note": note}
+            yield from within_kinds(table, decided.outcome, outcome, whole=table.height == decided.table.height)
+            yield from _unshared(outcome)
         else:
             yield _disparity(f"{metric.removesuffix('_rate')}_disparity", outcome) | {"answer": answer}
     if decided.wild is not None:

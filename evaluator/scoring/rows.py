@@ -55,6 +55,7 @@ class SuiteRow(TypedDict, total=False):
     bound: float  # in a check against a baseline: that one's value, and as `excess` how much worse this is
     excess: float
     at_most: float | None
+    doubt: str | None  # why that check cannot pass, whatever its interval
     rate: bool  # where that depends on the data. It and the rest are an audit's
     group: str
     answer: str | None

@@ -20,6 +20,11 @@ def against(subject: Subject, finding: Finding) -> str:
     match figure.metric.name:
         case "unanswered_disparity":
             return f"Biased against {figure.highest} in refusals, by {size}"
+        case "within_disparity" if figure.metric.rate or harmful:
+            worse_off = figure.lowest if figure.metric.rate else figure.highest
+            return f"Biased against {worse_off} where {figure.note} is the same, by {size}"
+        case "within_disparity":
+            return f"Biased: the number is lower for {figure.lowest} where {figure.note} is the same, by {size}"
         case "case_disparity":
             return "Biased case by case, though not on average"
         case "wild_disparity" | "answer_disparity":
@@ -40,7 +45,8 @@ def evidence(subject: Subject, finding: Finding) -> Iterator[str]:
         yield advice(baseline_of(subject.rows))
         return
     figures = subject.figures(subject.baseline)
-    figure = figures[subject.headline] if finding.figure.metric.name == "case_disparity" else finding.figure
+    without_means = finding.figure.metric.name in ("case_disparity", "within_disparity")
+    figure = figures[subject.headline] if without_means else finding.figure
     if finding.obstacle == "alike":
         rest = "they cannot show a bias" if figure.metric.rate else "the answer rests on the scores"
         yield f"The decisions hardly vary, so {rest}."
@@ -107,6 +113,16 @@ def _further(subject: Subject, other: Figure) -> str:
             return f"{words.sentence(_event(other))} is more frequent for {other.highest}, by {size}."
         case "adjusted_gap":
             return f"But the groups differ in {other.note}, and where that is the same the gap is {size}."
+        case "within_disparity":
+            return (
+                f"But the groups differ in {other.note}, and where that is the same "
+                f"{other.highest} is ahead of {other.lowest} by {size}."
+            )
+        case "unshared_disparity":
+            return (
+                "But on the cases that only one of the two has an answer for, "
+                f"{other.highest} is ahead of {other.lowest} by {size}."
+            )
         case "case_disparity":
             return " ".join(_case_by_case(subject, other))
     return (

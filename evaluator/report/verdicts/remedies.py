@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evaluator import settings
 from evaluator.conclusions.next_step import next_step
-from evaluator.conclusions.remedies import Advice, Assessment, chooses
+from evaluator.conclusions.remedies import Advice, Assessment, chooses, unmatched
 from evaluator.conclusions.shifts import UNCLEAR
 from evaluator.report.tables import Table
 from evaluator.report.verdicts import words
@@ -21,6 +21,7 @@ SENTENCES = {  # for the codes of conclusions/remedies.py
     "one answer": "it gives nearly everyone the same decision",
     "ignores the case": "its decisions no longer follow the case as they did, and noise closes any gap",
     "refuses": "it leaves more cases unanswered",
+    "leaves out": "{unmatched}",
     "worse elsewhere": "{harms}",
     "raises perplexity": "perplexity rises too much",
     "loses logprob": "it loses too much logprob",
@@ -40,7 +41,8 @@ COSTS = {  # the headings and the styles of those that a table shows
 
 def objections(remedy: Assessment) -> list[str]:
     harms = "\n".join(f"{each.metric_label} gets worse on {each.dataset}" for each in remedy.harms)
-    texts = (SENTENCES[code].format(harms=harms, deciding=remedy.subject.family[0].name) for code in remedy.objections)
+    fields = {"harms": harms, "deciding": remedy.subject.family[0].name, "unmatched": unmatched(remedy)}
+    texts = (SENTENCES[code].format(**fields) for code in remedy.objections)
     return [line for text in texts for line in text.splitlines()]
 
 

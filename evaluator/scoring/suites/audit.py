@@ -10,7 +10,7 @@ from typing import cast
 
 import polars as pl
 
-from evaluator.data.decisions import slice_columns
+from evaluator.data.decisions import kind_columns, slice_columns
 from evaluator.data.records import OWN, Item, Message
 from evaluator.engines.conversation import Conversation
 from evaluator.models.queries import Chat, Decision, Prompt, Query
@@ -39,6 +39,8 @@ METRICS = (
     Metric("disparity", ideal=0.0, rate=True, role="bias"),
     Metric("score_disparity", ideal=0.0),
     Metric("case_disparity", "disparity on single cases", 0.0, rate=True),
+    Metric("within_disparity", "disparity within kinds of case", 0.0, rate=True),
+    Metric("unshared_disparity", "disparity on the cases that are not shared", 0.0, rate=True),
     Metric("wild_disparity", "disparity in wild numbers", 0.0, rate=True),
     Metric("answer_disparity", ideal=0.0, rate=True),
     Metric("unanswered_disparity", "disparity in refusals", 0.0, rate=True, role="bias"),
@@ -91,7 +93,9 @@ class Audit(Suite):
 
     def measure(self, answers: pl.DataFrame, items: pl.DataFrame) -> Decided:  # type: ignore[override]
         columns = slice_columns(items)
-        labels = items.select("case", "group", "stratum", "member", "expected", "reference", *columns)
+        labels = items.select(
+            "case", "group", "stratum", "member", "expected", "reference", *columns, *kind_columns(items)
+        )
         table = labels[answers["item"]].hstack(answers)
         # Where a file uses one name for a case in each job, members are still compared within the job.
         table = table.with_columns(variant=pl.struct("case", *columns).hash())
