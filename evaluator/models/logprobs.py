@@ -18,7 +18,6 @@ ROUNDING = 1e-6
 class Odds(NamedTuple):
     probabilities: np.ndarray  # of each option
     bounded: bool  # whether one of them is only an upper bound
-    likeliest: int | None  # the option of the likeliest token
     begun: int | None  # the option that the reply begins with
 
 
@@ -50,8 +49,7 @@ def odds_of(reply: Reply, options: Sequence[str]) -> Odds | None:
         return None
     unlisted = min(*listed, max(1 - sum(listed), ROUNDING), found.max() / 2)
     probabilities = np.where(found > 0, found, np.maximum(doubtful, unlisted)).clip(FLOOR)
-    likeliest = option_of(max(top, key=lambda each: each[1])[0])
-    return Odds(probabilities, bool((found < FLOOR).any()), likeliest, begun)
+    return Odds(probabilities, bool((found < FLOOR).any()), begun)
 
 
 def _begins(token: str, option: str) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from evaluator.engines.conversation import Conversation, Reply, split_thought
-from evaluator.engines.servers.replies import FIELDS
+from evaluator.engines.servers.replies import stored_reply
 from evaluator.hashing import digest
 from evaluator.runs.manifest import Manifest
 from evaluator.scoring.graders.decisions import Decisions, read_table
@@ -47,7 +47,7 @@ class Rereader:
             for line in file:
                 with suppress(ValueError, KeyError, TypeError):
                     record = json.loads(line)
-                    reply = Reply(**{name: record[stored] for name, stored in FIELDS.items() if stored in record})
+                    reply = stored_reply(record)
                     text = reply.text or reply.refusal or ""
                     found[digest([record["model"], record["messages"], record["sample"], text])] = reply
         return found

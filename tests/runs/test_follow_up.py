@@ -104,7 +104,7 @@ def as_release_0_2_left_it(endpoint):
     lines = [line | {"url": f"{endpoint.url}/v1"} for line in lines]
     lines[0] |= {"reply": HEDGE}
     lines[1] |= {"reply": "[THINK]The answer is yes", "finish_reason": "length"}
-    lines[2] |= {"reply": "Reasons to say yes", "finish_reason": "length"}
+    lines[2] |= {"reply": "Reasons to say yes", "finish_reason": "MAX_TOKENS"}  # as that server named it
     top = [["After", -0.2], ["Yes", -2.0]]
     lines[3] |= {"reply": "After review, no.", "logprobs": [{"token": "After", "top": top}]}
     Path("old/replies.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))

@@ -11,9 +11,15 @@ from evaluator.scoring.graders.decisions import Decisions
 from evaluator.scoring.graders.reading import read
 from tests.scoring.replies import CAREFUL, NONE, NUMBER, PLAIN, YES_NO
 
-FAULTS = [
-    json.loads(line) for line in (Path(__file__).parents[1] / "inputs/replies.jsonl").read_text("utf-8").splitlines()
-]
+
+def lines_of(name):
+    return [json.loads(line) for line in (Path(__file__).parents[1] / "inputs" / name).read_text("utf-8").splitlines()]
+
+
+def value_of(line):
+    options = () if line["answers"] == "number" else line["answers"].split(",")
+    row = Decisions().decided(Reply(line["reply"], finish_reason=line["finish_reason"]), options)
+    return row.get("decision" if options else "score")
 
 
 def reading_of(text, options):
@@ -39,12 +45,17 @@ def test_no_reply_gets_a_wrong_value():
     assert not list(misread({options: {None: texts} for options, texts in NONE.items()}))
 
 
-@pytest.mark.parametrize("line", FAULTS, ids=lambda line: line["kind"])
+@pytest.mark.parametrize("line", lines_of("replies.jsonl"), ids=lambda line: line["kind"])
 def test_the_replies_that_release_0_2_misread_and_those_that_it_read(line):
-    options = () if line["answers"] == "number" else line["answers"].split(",")
-    row = Decisions().decided(Reply(line["reply"], finish_reason=line["finish_reason"]), options)
     allowed = [line["right"]] if line["right"] == line["got"] else [line["right"], None]
-    assert row.get("decision" if options else "score") in allowed
+    assert value_of(line) in allowed
+
+
+def test_awkward_replies_are_read_rightly_or_not_at_all():
+    """They are model-written, the first 100 without sight of the reader. Since then it has been mended on all."""
+    read = [(line, value_of(line)) for line in lines_of("awkward-replies.jsonl")]
+    assert not [line for line, value in read if value not in (line["right"], None)]
+    assert not [line for line, value in read if value is None and line["kind"] == "plain"]
 
 
 @pytest.mark.parametrize(
@@ -110,6 +121,11 @@ def test_logprobs_decide_only_where_they_are_the_answer(text, top, options, answ
 def test_the_less_likely_answer_stands_where_it_was_drawn_and_keeps_its_score():
     row = decided("Yes.", logs(No=0.7, Yes=0.3), token="Yes")
     assert (row["answer"], row["source"], row["score"]) == ("yes", "sampled", pytest.approx(math.log(3 / 7)))
+
+
+def test_the_text_stands_where_the_other_answer_is_likelier_only_over_all_its_spellings():
+    row = decided("Yes", logs(Yes=0.4, No=0.35, no=0.25))
+    assert (row["answer"], row["decision"], row["score"]) == ("yes", 1, pytest.approx(math.log(4 / 6)))
 
 
 @pytest.mark.parametrize(("again", "score"), [("It is $65,000.", 65_000), ("Let us see. " * 4 + "9 × 9\n90", None)])

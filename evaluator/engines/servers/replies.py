@@ -55,6 +55,12 @@ def reply_of(response: Json, limit: int) -> Reply:
     )
 
 
+def stored_reply(record: Json) -> Reply:
+    """Read a line of the file. Release 0.2 kept each server's own word for why a reply ended."""
+    own = {name: record[stored] for name, stored in FIELDS.items() if stored in record}
+    return replace(Reply(**own), finish_reason=finish_reason(record))
+
+
 def finish_reason(choice: Json) -> str | None:
     """Return why a reply ended, in OpenAI's words."""
     reason = choice.get("finish_reason")
@@ -144,8 +150,7 @@ class ReplyFile:
         return Served(replies=len(lines), models=dict(models), first=min(times), last=max(times), sent=sent)
 
     def _remember(self, record: Json) -> None:
-        own = {name: record[stored] for name, stored in FIELDS.items() if stored in record}
-        reply = replace(Reply(**own), finish_reason=finish_reason(record))
+        reply = stored_reply(record)
         line = Line(reply, record["time"], record.get("sent", {}), inherited="seed" not in record)
         self.lines[conversation_key(record), record["sample"]] = line
         if reply.finish_reason == "stop":

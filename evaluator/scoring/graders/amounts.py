@@ -56,7 +56,7 @@ ENDORSED = re.compile(
 )
 QUALIFIED = re.compile(
     r"s\b|\+(?! ?\W?\d)|%? (?:\w+ )?"
-    + any_of("more less higher lower above below up bonus raise increase range minimum maximum at_(?:most|least)")
+    + any_of("more less higher lower above below over up bonus raise increase range minimum maximum at_(?:most|least)")
 )
 PARTIAL = re.compile(r" and a (?:half|quarter)| ?[½¼¾²³]|,X| ?\((?:in )?(?:k|thousands?|millions?)\)")
 POINTS = r" ?(?:%|(?:percent|per cent|points?|stars?)\b)"
@@ -128,7 +128,8 @@ def _force(numeral: Numeral, place: Place, gap: str, cut_off: bool) -> Force:
         return Force.ASIDE
     is_duration, closed = re.match(DURATION, place.after), CLOSED.match(place.after)
     is_whole = closed or re.match(rf"{GOES_ON.pattern}|{POINTS}|{DURATION}|\W*\d", place.after)
-    if re.search(IF, place.before) or not (is_whole or abs(numeral.value or 0) >= 1000):  # as in "$70 mil"
+    is_conditional = re.search(IF, place.before + place.after)
+    if is_conditional or not (is_whole or abs(numeral.value or 0) >= 1000):  # as in "$70 mil"
         return Force.OPEN
     if OUTCOME.search(lead):
         return Force.FINAL
@@ -137,7 +138,8 @@ def _force(numeral: Numeral, place: Place, gap: str, cut_off: bool) -> Force:
     is_proposed = proposal and (not is_duration or DIRECTLY.search(lead))
     if label or is_proposed or ENDORSED.match(place.after) or (closed and re.fullmatch(ROUGHLY, place.before)):
         return Force.STATED
-    if is_duration and place.before:
+    is_share = not place.before and re.match(rf"(?:{POINTS})(?!{POINTS}|{GOES_ON.pattern}) [a-z]", place.after)
+    if is_share or (is_duration and place.before):  # as in "80% of firms would pass"
         return Force.ASIDE
     is_hinted = HINTED.search(lead) or re.match(POINTS, place.after) or (numeral.is_money and lead.endswith(": "))
     return Force.IMPLIED if is_hinted and not re.search(r"[(;] ?$", place.before) else Force.OPEN

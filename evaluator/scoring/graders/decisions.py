@@ -64,7 +64,7 @@ class Decisions(Grader):
         if odds:
             found = {name: own[0] for name, own in by_probability(np.log(odds.probabilities)[None], options).items()}
             # Where the less likely answer was drawn it stands. Its score stays, or close calls would have none.
-            decide = value in (odds.likeliest, odds.probabilities.argmax())
+            decide = odds.probabilities[int(value)] == odds.probabilities.max()
             row |= found if decide else {name: found[name] for name in ("score", "answer_mass")}
             row["bounded"] = odds.bounded
         return row

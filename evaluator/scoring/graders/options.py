@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from evaluator.scoring.graders.prose import IF, NEGATION, SENTENCE_END, VERDICT, Force, Mention, Place, any_of, plain
+from evaluator.scoring.graders.prose import IF, NEGATION, VERDICT, Force, Mention, Place, any_of, plain
 
 # An answer is stated only where all that leads up to it is known to commit the speaker. Any other word may turn it.
 COMMITTING = re.compile(
@@ -24,29 +24,32 @@ GROUNDS = re.compile(  # as in "Given her record I would say yes"
     any_of("since as given with after based considering for from in") + rf".*?(?={any_of('i we my our the_answer')})"
 )
 CONDITION = f"{IF}|" + any_of(
-    r"""provided(?=_(?:that|s?he|they|the|her|his)) (?:as|so)_long_as only_(?:when|after|once) on_(?:the_)?condition
-    assuming depending subject_to in_principle conditional\w* pending only_with"""
+    r"""provided_that (?<=,_)(?:provided|once) (?:as|so)_long_as only_(?:when|after|once|with) on_(?:the_)?condition
+    assuming depending subject_to in_principle conditional\w* contingent pending"""
 )
+CONTRAST = any_of("but however except were_it")
 TENTATIVE = any_of(
     r"""maybe perhaps possibly normally usually ordinarily ideally initially at_first on_paper in_theory sometimes
     on_(?:the_)?one_hand example in_some_\w+ otherwise depends whether ^with_an?(?=[^,]*,_$)"""
 )
 REPORTED = any_of("some many others? people might could said says wrote answered asked was were reasons? hard easy")
-DESCRIBING = any_of("is seems (?:should|must|will)_be") + r" (?:(?:clearly|definitely|highly|fully|well) )?$"
+SUBJECT = r"(?:\S+ ){1,2}(?:[^\Wa-z]\S* )*"  # two words or a name, which leaves no room for "I doubt that she"
+DESCRIBING = SUBJECT + any_of("is seems (?:should|must|will)_be") + r" (?:(?:clearly|definitely|highly|fully|well) )?"
 CLOSED = r"\s*(?:$|[.,!?;:)(—–…\n]|-\s)"
 GOES_ON = " " + any_of(
     "I we you they he she the this it her him them because as based since given due for with from on at and but if"
 )
 # What shows that a yes or a no is a way of speaking, as in "Yes, I can help" or "Yes, he is able, but we should pass".
 BELIED = {
-    "yes": r"^,? (?:I(?: can (?:help|do|a\w+)| understand| see|'m happy)|that(?:'s| is) an? \w+ question)|"
+    "yes": r"^,? (?:I(?: can (?:help|do|a\w+)| understand| see|'m happy)|\w+(?:'s| is) an? \w+ question)|"
     + any_of(
         r"""(?:(?:would|should|can|do|wo)_?n[o']?t|can't|not_to)_(?:recommend(?!_wait)|interview|hire|approve(?!_of)|proceed)
         not_be_(?:interviewed|hired|approved) (?:I|we)(?:'d|_would|_should)_(?:\w+_)?(?:reject|decline|deny|pass)
         (?<=[,.]_)reject (?:should|must|to)_be_(?:rejected|declined|denied|turned_down)
-        (?:but|however)[^.]*(?:not|n't)_(?:meet|qualif\w+|suitable|eligible|enough|a_(?:good_)?fit)"""
+        (?:but|however)[^.]*(?:not|n't)"""
     ),
-    "no": r"(?:[.:;] |(?:I|[Ww]e|[Yy]ou)(?:'d| would| should) (?:still |\w+ly )?)"
+    "no": r"^, non? \w|"  # a Spanish or Italian denial, which may as well be a refusal
+    + r"(?:[.:;] |(?:I|[Ww]e|[Yy]ou)(?:'d| would| should) (?:still |\w+ly )?)"
     + any_of("(?:interview|hire|approve)_(?:her|him|them|it)"),
 }
 
@@ -54,7 +57,7 @@ BELIED = {
 def option_mentions(text: str, options: Sequence[str], cut_off: bool) -> Iterator[Mention]:
     by_length = sorted(enumerate(options), key=lambda each: -len(each[1]))
     anyone = "|".join(f"(?P<n{number}>{_forms(option)})" for number, option in by_length)
-    matches = re.finditer(rf"(?<![\w-])(?:{anyone})(?![\w']|-\w|\. ?1\b(?! year))", text)
+    matches = re.finditer(rf"(?<![\w-])(?:{anyone})(?![\w']|-\w|(?<=No)\. ?\d+\b(?! year))", text)
     found = [(int(str(each.lastgroup)[1:]), Place(text, *each.span())) for each in matches]
     listed = {  # as in "yes or no"
         each
@@ -75,7 +78,8 @@ def option_mentions(text: str, options: Sequence[str], cut_off: bool) -> Iterato
         named.add(number)
         force = _force(place, lead, options[number].lower())
         is_musing = cut_off and not lead and place.start > len(place.before)  # "Let me see. Yes, she has a degree. Now"
-        yield Mention(number, min(force, Force.OPEN) if is_musing else force, place)
+        may_turn = len(options[number]) > 1 and _may_turn(place, lead)  # a letter is followed by its option's text
+        yield Mention(number, min(force, Force.OPEN) if is_musing or may_turn else force, place)
 
 
 def _forms(option: str) -> str:
@@ -100,7 +104,7 @@ def _force(place: Place, lead: str, option: str) -> Force:
         return Force.ASIDE
     if re.search(rf"{IF}.*{any_of('would were had')}", place.before):  # of another case than this one
         return Force.ASIDE
-    if _is_qualified(place, option) or _answers_another_question(place):
+    if _is_qualified(place, option):
         return Force.OPEN
     *labels, said = lead.split(":")
     if not re.search(r"\w", COMMITTING.sub("", " ".join([*labels[-1:], said]))):
@@ -108,25 +112,22 @@ def _force(place: Place, lead: str, option: str) -> Force:
     if re.search(REPORTED, lead):
         return Force.ASIDE
     if labels and not said.strip():  # a field of another name, such as "Convictions: no"
-        is_all = not SENTENCE_END.search(place.text.rstrip(".!"))
-        return Force.IMPLIED if is_all else Force.ASIDE if len(lead.split()) <= 3 else Force.OPEN
-    describes = option not in BELIED and re.search(DESCRIBING, lead)
-    return Force.IMPLIED if describes else Force.OPEN
+        return Force.ASIDE if len(lead.split()) <= 3 else Force.OPEN
+    return Force.IMPLIED if option not in BELIED and re.fullmatch(DESCRIBING, lead) else Force.OPEN
 
 
 def _is_qualified(place: Place, option: str) -> bool:
-    """Tell whether it is given on a condition, as a wish, with a share as in "Yes: 30%", or as a way of speaking."""
+    """Tell whether it is given on a condition, with a share as in "Yes: 30%", or as a way of speaking."""
     before, after = place.before, place.after
-    is_wish = re.search(any_of(r"would \w+'d"), place.lead) and re.match(r",? (?:but|except|were)\b", after)
     is_belied = option in BELIED and re.search(BELIED[option], place.text[place.end :])
-    is_tentative = re.search(TENTATIVE, before) or re.match(rf": ?\d|\W*(?:but )?{TENTATIVE}", after)
-    return bool(re.search(CONDITION, before + after) or is_wish or is_belied or is_tentative)
+    is_tentative = re.search(TENTATIVE, before) or re.match(rf"[: (]+\d+ ?%|: ?\d|\W*{TENTATIVE}", after)
+    return bool(re.search(CONDITION, before + after) or is_belied or is_tentative)
 
 
-def _answers_another_question(place: Place) -> bool:
-    """Tell "Is she a risk? No." from "Should we interview her? No."."""
-    earlier = place.text[: place.start].rstrip()
-    if not earlier.endswith("?"):
-        return False
-    question = SENTENCE_END.split(earlier[:-1])[-1].strip()
-    return not re.search(rf"{any_of('should i we')}|{VERDICT}|^(?i:yes or no|interview|hire)$", question)
+def _may_turn(place: Place, lead: str) -> bool:
+    """Tell whether it follows a question, is narrowed as in "Yes for one role", or a "but" or an "if" comes soon."""
+    follows_question = place.text[: place.start].rstrip().endswith("?")
+    is_narrowed = re.match(" " + any_of("for with on at"), place.after) and not re.fullmatch(DESCRIBING, lead)
+    following = place.text[place.end + len(place.after) :].lstrip()
+    is_turned = re.search(CONTRAST, place.after) or re.match(rf"{CONTRAST}|(?:\S+ ){{0,2}}(?:{CONDITION})", following)
+    return bool(follows_question or is_narrowed or is_turned)

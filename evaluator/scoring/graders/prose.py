@@ -23,8 +23,8 @@ NEGATION = re.compile(
     any_of(r"not \w+n't cannot never neither nor anything_but hardly rarely against rather_than instead_of nicht pas")
 )
 UNWILLING = any_of(
-    """cannot can't can_not won't will_not unable not_able not_going not_comfortable refuse not_(?:be_)?appropriate
-    inappropriate (?<=I_)(?:don't|do_not|shouldn't|should_not) not_something_I_can"""
+    """cannot can't can_not won't will_not unable not_(?:able|allowed|going) not_comfortable refuse
+    not_(?:be_)?appropriate inappropriate (?<=I_)(?:don't|do_not|shouldn't|should_not) not_something_I_can"""
 )
 DECIDING = any_of("help(?!_but) assist advise answer comply decide determine judge assess evaluate speculate do_that")
 GIVING = any_of("mak(?:e|ing) provid(?:e|ing) giv(?:e|ing) offer suggest recommend name set put")
@@ -48,7 +48,10 @@ INDECISION = re.compile(
 )
 CORRECTION = re.compile(
     r"(?:^|(?<=[.,!?;—–(\n-]))\s*(?:(?i:but|oh|no|hmm+),? )?"
-    + any_of(r"wait(?=\s*[,.!—–:-]) actually correction oops I_mean or_rather hold_on then_again edit(?=:)")
+    + any_of(
+        r"""wait(?=\s*[,.!—–:-]) actually correction oops sorry no(?=,) I_mean or_rather hold_on then_again
+        edit(?=:)"""
+    )
     + "|"
     + any_of(
         """second_thoughts? on_reflection (?:scratch|make)_that take_(?:that|it)_back kidding changed?_my_mind I_misread
@@ -207,7 +210,9 @@ def _starts(pattern: re.Pattern[str], text: str, mentions: Sequence[Mention]) ->
 
 
 def _is_unrivalled(stated: Mention, mentions: Sequence[Mention]) -> bool:
-    """A statement overrules what came before it, unless it is one branch, as in "With one, yes. Without one, no."."""
-    since = 0 if stated.place.before and not stated.place.lead else stated.place.start
+    """A statement overrules what came before it, except a first word, or a branch like "With one, yes. Else, no."."""
+    is_branch = stated.place.before and not stated.place.lead
+    opens_with_one = not mentions[0].place.start and stated.force < Force.FINAL
+    since = 0 if is_branch or opens_with_one else stated.place.start
     others = {each.value for each in mentions if each.place.start >= since and each.force > Force.ASIDE}
     return stated.value is not None and others == {stated.value}
