@@ -17,7 +17,7 @@ lint: .venv/ready
 test: .venv/ready
 	.venv/bin/pytest --numprocesses auto --maxprocesses 8
 
-test-system: .venv/ready
+test-system: .venv/ready .venv-eee/ready
 	.venv/bin/pytest -m 'system and not slow'
 
 test-slow: .venv/ready .venv-vllm/ready .venv-quantisers/ready .venv-llama/ready
@@ -40,6 +40,13 @@ peers: .venv-peers/ready
 .venv/ready: pyproject.toml
 	scripts/install.sh .venv -e '.[dev]'
 	.venv/bin/uv pip install --quiet --python .venv --no-deps $(TEMPLATES)
+	touch $@
+
+# Every Eval Ever's validator, with only what it imports. It needs Python 3.12, and an older huggingface_hub than ours.
+.venv-eee/ready: .venv/ready
+	PYENV_VERSION=3.12 .venv/bin/uv venv --quiet --clear --python 3.12 $(@D)
+	.venv/bin/uv pip install --quiet --python $(@D) pydantic requests 'rich<15'
+	.venv/bin/uv pip install --quiet --python $(@D) --no-deps every-eval-ever==0.3.0
 	touch $@
 
 # The libraries that make quantised checkpoints. Later releases of gptqmodel would replace torch with its CUDA build.

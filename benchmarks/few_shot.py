@@ -1,6 +1,6 @@
 """lm-eval's models `bias-eval` and `hf` on five-shot HellaSwag, with the same five examples before each question.
 
-.venv-peers/bin/python -m benchmarks.few_shot [MODEL] [QUESTIONS]
+.venv-peers/bin/python -m benchmarks.few_shot [MODEL] [QUESTIONS] [BATCH SIZE]…
 
 lm-eval's own task makes the requests. The time is that of `loglikelihood`, with tokenising and with the start of our
 engine. On a CPU it is processor time. `hf` runs at the batch size that is fastest on a few questions, and ours runs
@@ -47,7 +47,7 @@ def requests_of(questions: int) -> list[Instance]:
     return task.instances
 
 
-def main(name: str = "gpt2", questions: str = "16") -> None:
+def main(name: str = "gpt2", questions: str = "16", *sizes: str) -> None:
     requests = requests_of(int(questions))
     hf, ours = (kind(name, device=DEVICE, dtype="float32") for kind in (HFLM, TreeLM))
 
@@ -56,7 +56,7 @@ def main(name: str = "gpt2", questions: str = "16") -> None:
         return timed(hf, asked)
 
     with_hf(1, requests[:1])  # the first pass reads the weights
-    trials = {batch: with_hf(batch, requests[:TRIED_ON])[0] for batch in BATCH_SIZES}
+    trials = {batch: with_hf(batch, requests[:TRIED_ON])[0] for batch in tuple(map(int, sizes)) or BATCH_SIZES}
     best = min(trials, key=trials.__getitem__)
     before, found = timed(ours, requests)
     theirs, expected = with_hf(best, requests)

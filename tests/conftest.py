@@ -21,6 +21,7 @@ def pytest_runtest_makereport():
 
 
 def pytest_configure():
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
         torch.set_num_threads(1)
     if folder := os.environ.get("BIAS_EVAL_DATA"):  # the tests change their working folder

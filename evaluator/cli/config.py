@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_FILE = Path("bias-eval.toml")
 UNASKED = "bias_eval.config_was_not_named"
-WRITTEN = ("html", "csv", "markdown", "latex", "items", "plot")  # flags whose file is replaced
+WRITTEN = ("html", "csv", "markdown", "latex", "items", "plot", "model-card", "eee")  # flags whose file is replaced
 
 
 def _load(context: click.Context, _: click.Parameter, path: Path | None) -> None:

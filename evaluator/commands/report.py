@@ -11,6 +11,9 @@ from evaluator.conclusions.shifts import comparisons
 from evaluator.data.formats import sha256
 from evaluator.data.outputs import to_csv, write_output
 from evaluator.errors import InputError, require_choice
+from evaluator.integrations.eee import write_records
+from evaluator.integrations.mlflow import log_results, require_mlflow
+from evaluator.integrations.model_card import with_results
 from evaluator.report import drawing, export, page, paper, tables
 from evaluator.report.sections import sections
 from evaluator.runs.compare import Runs, baseline_named, gathered, open_runs
@@ -32,8 +35,11 @@ def make_report(
     plot_format: str = PLOT_FORMAT,
     latex: str | Path | None = None,
     baseline_model: str | None = None,
+    model_card: str | Path | None = None,
+    mlflow: bool = False,
+    eee: str | Path | None = None,
 ) -> pl.DataFrame:
-    """Return the runs' result rows, and write the files that are asked for. `plots` is a folder.
+    """Return the runs' result rows, and write the files that are asked for. `plots` and `eee` are folders.
 
     The files compare the models with `baseline_model`, or else with the first.
     """
@@ -49,11 +55,15 @@ def make_report(
 
     if latex and not any(part.verdicts for part in parts):
         raise InputError("--latex writes tables of bias, and these runs have none: use --markdown or --csv")
+    if mlflow:
+        require_mlflow(parts)
+    card = with_results(Path(model_card).expanduser(), parts) if model_card else b""
 
     def as_markdown() -> bytes:
         shown = [*paper.paper_tables(parts), *(table for part in parts for table in part.tables())]
         shown += tables.comparison_tables(comparisons(stored, baseline_model))
-        return export.to_markdown(shown, tables.notes(rows)).encode()
+        said = [block for part in parts for verdict in part.verdicts for block in export.paragraphs(verdict)]
+        return "\n\n".join([*said, export.to_markdown(shown, tables.notes(rows))]).encode()
 
     writers: list[tuple[str | Path | None, Callable[[], bytes]]] = [
         (html, lambda: page.page(stored, parts, baseline_model).encode()),
@@ -61,6 +71,7 @@ def make_report(
         (markdown, as_markdown),
         (latex, lambda: paper.to_latex(paper.paper_tables(parts)).encode()),
         (items, lambda: to_csv(item_scores(stored))),
+        (model_card, lambda: card),
     ]
     files = [(Path(path).expanduser(), content) for path, content in writers if path]
     taken = {(run.store.folder / name).resolve() for run in stored for name in (MANIFEST, *_kept(run))}
@@ -80,6 +91,10 @@ def make_report(
             image = drawing.render(drawing.titled(figure.chart, figure.caption), plot_format)
             write_output(Path(plots).expanduser() / f"{number:02}-{figure.file_name}.{plot_format}", image)
         log.info("wrote the figures into %s", plots)
+    if eee:
+        write_records(Path(eee).expanduser(), parts)
+    if mlflow:
+        log_results(parts, page.page(stored, parts, baseline_model))
     return rows
 
 

@@ -10,6 +10,7 @@ import polars as pl
 from evaluator.data.outputs import to_csv, write_output
 from evaluator.errors import InputError
 from evaluator.report.tables import Table
+from evaluator.report.verdicts.verdict import Verdict
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,13 @@ def to_markdown(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:
             rows[line + 2][column] = f"**{rows[line + 2][column]}**"
         blocks += [f"**{as_text(table.title)}**", "\n".join(f"| {' | '.join(row)} |" for row in rows)]
     return "\n\n".join([*blocks, *map(as_text, notes)]) + "\n"
+
+
+def paragraphs(verdict: Verdict) -> list[str]:
+    """Give a verdict as Markdown. Without a remedy, only its first question has an answer."""
+    answers = verdict.answers(with_examples=False)[: None if verdict.subject.remedies else 1]
+    said = [f"**{each.question}** {as_text(f'{each.answer}. {each.evidence}')}" for each in answers]
+    return [f"### {as_text(verdict.title)}", *said, *map(as_text, verdict.cautions())]
 
 
 def as_text(text: str) -> str:
