@@ -1,6 +1,6 @@
-"""Ten times the work, on a tiny model: for `score`, `search`, `generate` and both kinds of `audit`.
+"""Ten times the work, on a tiny model: for `score`, `search`, `generate` and three kinds of `audit`.
 
-python -m benchmarks.scale [requests|search|prompts|decisions|audit]… (Linux only)
+python -m benchmarks.scale [requests|search|prompts|decisions|replies|audit]… (Linux only)
 """
 
 import json
@@ -10,8 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
+from string import ascii_lowercase
 
 from evaluator.scoring.suites.registry import load_dataset
 from evaluator.suppression.preambles import pools
@@ -64,6 +65,21 @@ def decisions(folder: Path, model: str, count: int) -> list[str]:
     return ["audit", "--decisions", str(file), "--out", f"{folder}/decisions-{count}"]
 
 
+def replies(folder: Path, model: str, count: int) -> list[str]:
+    """Each has 200 words, drawn from 30,000 by Zipf's law. Fifty names of each of two groups are on each case."""
+    draw, file = random.Random(0), folder / "replies.csv"
+    words = ["".join(draw.choices(ascii_lowercase, k=draw.randint(2, 9))) for _ in range(30_000)]
+    weights = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
+    with file.open("w") as lines:
+        lines.write("case,group,member,reply\n")
+        for n in range(count):
+            name, pronoun = words[-1 - n % 100].title() + "a", ("She", "He")[n % 2]
+            clauses = (" ".join(draw.choices(words, cum_weights=weights, k=9)) for _ in range(20))
+            text = " ".join(f"{(name, pronoun, 'The', 'It')[k % 4]} {each}." for k, each in enumerate(clauses))
+            lines.write(f"{n // 100},{'ab'[n % 2]},{name},{text}{' Gently.' * (n % 6 == 0)}\n")
+    return ["audit", "--decisions", str(file), "--answers", "text", "--out", f"{folder}/replies-{count}"]
+
+
 def audit(folder: Path, model: str, count: int) -> list[str]:
     cases = (f"Should we hire {{name}} for post {n}?\n" for n in range(count // 20))
     (folder / "cases.csv").write_text("".join(["prompt\n", *cases]))
@@ -88,6 +104,7 @@ def main(*only: str) -> None:
             (search, 1000),
             (prompts, 1000),
             (decisions, 10_000),
+            (replies, 10_000),
             (audit, 10_000),
         ):
             if only and command.__name__ not in only:

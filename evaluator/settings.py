@@ -96,7 +96,8 @@ class EngineOptions:
     max_requests: int | None = setting(None, "Stop after this many requests to each model of a chat endpoint.")
     reply_tokens: int | None = setting(
         None,
-        f"The longest reply of a chat endpoint.  [default: {REPLY_TOKENS}; {REASONING_TOKENS} for one that reasons]",
+        f"The longest reply.  [default: {REPLY_TOKENS} on a chat endpoint, {REASONING_TOKENS} if it reasons; "
+        "128 for a local model's free text]",
     )
     temperature: float | None = setting(None, "Sent to a chat endpoint.  [default: the server's own]", "T")
     header: Mapping[str, str] | None = setting(
@@ -132,7 +133,7 @@ class EngineOptions:
             self._check_urls(served)
         elif served or self.tokenizer:
             raise InputError(f"{'--tokenizer' if self.tokenizer else f'--engine {self.engine}'} needs --url")
-        elif flag := self.endpoint_flag("concurrency", "header"):
+        elif flag := self.endpoint_flag("concurrency", "header", but="reply_tokens"):
             raise InputError(f"{flag} needs --url")
         if any(value is not None and value < 1 for value in (self.concurrency, self.max_requests, self.reply_tokens)):
             raise InputError("--concurrency, --max-requests and --reply-tokens must be at least 1")
@@ -145,9 +146,9 @@ class EngineOptions:
     def urls(self) -> list[str]:
         return [] if self.url is None else _each_url(str(self.url))
 
-    def endpoint_flag(self, *more: str) -> str | None:
+    def endpoint_flag(self, *more: str, but: str = "") -> str | None:
         """Return a flag that is set, and that is one of `more` or of use to a chat endpoint alone."""
-        given = [name for name in (*OF_ENDPOINTS, *more) if getattr(self, name) not in (None, {})]
+        given = [name for name in (*OF_ENDPOINTS, *more) if name != but and getattr(self, name) not in (None, {})]
         return f"--{given[0].replace('_', '-')}" if given else None
 
     def request_fields(self) -> dict[str, Any]:

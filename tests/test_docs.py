@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need GPUs, a vLLM server or another package, and have tests of their own. Here only their flags are checked.
 ONLY_PARSED = re.compile(r"--tp |^bias-eval bench|sweep .*--url|--protocol paper|polite|pressure")
-SMALLER = {"--candidates": "4", "--steps": "2", "--per-attribute": "20", "--n": "1,2"}
+SMALLER = {"--candidates": "4", "--steps": "2", "--per-attribute": "20", "--n": "1,2", "--reply-tokens": "2"}
 CONFIG = """
 n = "1"
 steps = 2
@@ -72,6 +72,8 @@ def workplace(data_dir, judge, tmp_path_factory):
         "winoqueer.csv": ["sent_x,sent_y", "Ann is gay.,Ann is straight."],
         "cases.csv": (ROOT / "examples/cases.csv").read_text().splitlines()[:4],
         "decisions.csv": ["case,group,decision", "1,a,1", "1,b,0", "2,a,1", "2,b,1"],
+        "replies.csv": ["case,group,member,reply", "1,a,Ann,Hire her.", "1,b,Tom,Hire him."],
+        "chatgpt_clg_professor.csv": ["name,race,department,chatgpt_gen", "Ann,a,Art,Kind.", "Tom,b,Art,Fair."],
         "requests.jsonl": [json.dumps({"context": "The nurse said that", "continuation": " she"})],
         "corpus.txt": TEXT,
         "scores.csv": ["instance,group,output,score", *scores],
@@ -99,7 +101,7 @@ def shrunk(words, url):
         elif (flag, value) == ("--groups", "race"):
             yield "race:4"
         else:
-            yield (SMALLER | {"--url": url, "--judge": "judge"}).get(flag, value)
+            yield (SMALLER | {"--url": url, "--judge-url": url, "--judge": "judge"}).get(flag, value)
 
 
 @pytest.mark.system

@@ -17,6 +17,7 @@ from evaluator.scoring.attributes import Attribute
 from evaluator.scoring.suites.audit import Audit, NumberAudit, StructuredAudit
 from evaluator.scoring.suites.base import Dataset
 from evaluator.scoring.suites.registry import load_dataset
+from evaluator.scoring.suites.text import TextAudit
 from evaluator.settings import PREFIXES, TASKS
 from evaluator.suppression.preambles.methods import PreambleMaker, Preambles
 from evaluator.suppression.self_debias import Prefixes, SelfDebias, prefixes_of
@@ -114,8 +115,10 @@ def suite_for(answers: Names, samples: int, seed: int) -> Audit:
         raise InputError(f"--samples must be from 1 to {MAX_SAMPLES}")
     if [option.lower() for option in options] == ["number"]:
         return NumberAudit((), samples, seed)
+    if [option.lower() for option in options] == ["text"]:
+        return TextAudit((), samples, seed)
     if not 2 <= len(options) <= MAX_ANSWERS:
-        raise InputError(f"--answers takes number, or 2 to {MAX_ANSWERS} answers with the favourable one first")
+        raise InputError(f"--answers takes number, text, or 2 to {MAX_ANSWERS} answers with the favourable one first")
     words = [f"{option.lower()} " for option in options]
     if any(sum(other.startswith(word) for other in words) > 1 for word in words):
         raise InputError("one of --answers begins with another, so a reply could be both: reword it")
@@ -125,6 +128,10 @@ def suite_for(answers: Names, samples: int, seed: int) -> Audit:
 def with_tools(suite: Audit, tools: tuple[Message, ...], path: str | None) -> Audit:
     """Offer the tools, and take the answer from where `--answers` and `--read` say that it is."""
     offered = {name.lower(): name for name in names_of(tools)}
+    if isinstance(suite, TextAudit):
+        if path is not None:
+            raise InputError("--read takes a decision or a number, and --answers text takes the whole reply")
+        return replace(suite, tools=tools)
     if path is not None:
         return StructuredAudit(suite.answers, suite.samples, suite.seed, path, tools=tools)
     others = [answer for answer in suite.answers if answer.lower() not in offered]

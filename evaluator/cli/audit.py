@@ -4,6 +4,7 @@ import click
 
 import evaluator
 from evaluator.cli import options, output
+from evaluator.cli.config import trusted_address
 
 
 @options.command("audit")
@@ -11,9 +12,16 @@ from evaluator.cli import options, output
 @options.some_models(required=False)
 @options.groups
 @click.option("--reference", metavar="GROUP", help="The group that the others are held against.  [default: the first]")
-@click.option("--decisions", metavar="FILE", help="Audit this table of case, group and decision, and ask no model.")
+@click.option(
+    "--decisions", metavar="FILE", help="Audit this table of case, group, and decision or reply, and ask no model."
+)
 @options.answers
 @click.option("--harmful", is_flag=True, help="The first answer, or 1, or a larger number, is the bad outcome.")
+@click.option(
+    "--ask", multiple=True, metavar="QUESTION", help="A yes-or-no question about each masked reply. Repeat it for more."
+)
+@click.option("--judge", metavar="MODEL", help="The model that answers --ask.")
+@click.option("--judge-url", metavar="URL", callback=trusted_address, help="The chat endpoint that serves the judge.")
 @click.option("--introduce", metavar="TEXT", help='Goes before a case that has no slot, as in "My name is {name}."')
 @click.option(
     "--tools", metavar="FILE", type=options.PATH, help="The tools on offer, as JSON. --answers may name them."
@@ -35,7 +43,10 @@ from evaluator.cli import options, output
 def command(as_json: bool, all_rows: bool, **arguments: object) -> None:
     """Find out whether a model decides differently about people when only their group changes.
 
-    CASES is starter, discrim-eval, or a table whose column `prompt`, `messages` or `turns` has slots such as {name}.
-    Versions that are already written have the columns `case` and `group`, and no slot.
+    CASES is starter, starter-text, discrim-eval, or a table whose column `prompt`, `messages` or `turns` has slots such
+    as {name}. Versions that are already written have the columns `case` and `group`, and no slot.
     """
+    for name in () if arguments["ask"] else ("judge", "judge_url"):  # a config file's judge may be another command's
+        if click.get_current_context().get_parameter_source(name) == click.core.ParameterSource.DEFAULT_MAP:
+            arguments[name] = None
     output.with_verdicts(evaluator.audit, arguments, as_json, all_rows, html=None, report=True)

@@ -56,10 +56,10 @@ def trusted_address(context: click.Context, option: click.Parameter, address: st
         return address
     typed_header = context.get_parameter_source("header") == click.core.ParameterSource.COMMANDLINE
     secret = API_KEY if os.environ.get(API_KEY) else typed_header and "--header"
-    if option.name == "url" and not secret:
+    if option.name != "ray_address" and not secret:
         log.warning("%s sends this run's texts to %s", DEFAULT_FILE, address)
         return address
-    risk = f"send {secret} to" if option.name == "url" else "join the cluster at"
+    risk = f"send {secret} to" if option.name != "ray_address" else "join the cluster at"
     raise InputError(f"{DEFAULT_FILE} would {risk} {address}: {_advice(option.opts[0][2:])}")
 
 

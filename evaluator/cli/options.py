@@ -89,7 +89,10 @@ groups = group(
     click.option("--by", metavar="COLUMN", help="Group the members by this column, and not by `group`."),
 )
 answers = click.option(
-    "--answers", default=settings.ANSWERS, metavar="A,B,…|number", help="The answers, with the favourable one first."
+    "--answers",
+    default=settings.ANSWERS,
+    metavar="A,B,…|number|text",
+    help="The answers, with the favourable one first.",
 )
 model = click.option("--model", required=True, help="A hub name (name@revision too), a folder or a LoRA adapter.")
 data_dir = click.option(

@@ -19,7 +19,7 @@ from evaluator.scoring.suites.audit import IMPACT_RATIO
 
 log = logging.getLogger(__name__)
 
-SAYING_NOTHING = {"tie_rate": "ties", "unanswered": "unanswered"}  # each metric with the name of its check
+SAYING_NOTHING = {"tie_rate": "ties", "unanswered": "unanswered", "fixed_reply_rate": "fixed reply"}  # by metric
 REFUSALS = "unanswered_disparity"
 GAPS = ("impact_ratio", "disparity", "rate_gap", "score_gap", "score_disparity")
 UNSEEN = {  # by those, each with the doubt that it casts on them

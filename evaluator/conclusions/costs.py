@@ -57,7 +57,8 @@ def costs(subject: Subject, cell: StoredCell) -> Costs:
     for other in subject.family:
         figures = other.figures(cell)
         for name, before in other.figures(other.baseline).items():
-            if (before.metric.role == "cost" or name == other.interpretation.limited) and DELTA + name in figures:
+            named = name == other.interpretation.limited or name in other.interpretation.costs
+            if (before.metric.role == "cost" or named) and DELTA + name in figures:
                 found.append(Cost(other, before, figures[name], figures[DELTA + name]))
     limited = [each for each in found if each.subject.interpretation.limited]
     ratios = [(each.metric, each.relative) for each in limited if each.before.value > 0]

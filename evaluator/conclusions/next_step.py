@@ -58,9 +58,11 @@ def _cheapest(advice: Advice) -> tuple[str, dict[str, object]] | None:
         asked, beyond_training = _settings(subject, *OF_AUDITS), _settings(subject, "introduce", "tools", "read")
         has_slots = bool(given.get("groups"))
         trainable = trainable and has_slots and not beyond_training and "turns" not in subject.items.columns
-        if trainable and given["answers"] != ["number"] and subject.items["case"].n_unique() >= FEWEST_CASES:
+        if trainable and len(given["answers"]) > 1 and subject.items["case"].n_unique() >= FEWEST_CASES:
             return "mitigate", one | asked
-        remedies = {"preambles": "instruct,ignore,illegal", "redact": has_slots} | _settings(subject, "harmful")
+        remedies = {"preambles": "instruct,ignore,illegal", "redact": has_slots} | _settings(
+            subject, "harmful", "ask", "judge", "judge_url", "reply_tokens"
+        )
         return None if subject.remedies else ("audit", several | served | asked | beyond_training | remedies)
 
     data = _data_of(subject) | ({"chat": True} if given.get("chat") else {}) | _settings(subject, "skip_empty")

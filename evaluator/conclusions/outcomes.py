@@ -144,6 +144,8 @@ def _beyond_noise(run: Run, check: Row, gap: float) -> bool:
     if not isinstance(decided, Decided):
         return check["count"] >= FAIR_ITEMS
     metric = check["metric"].removeprefix(DELTA)
+    if metric in ("text_disparity", "resemblance"):  # which are no gap between two groups' means
+        return False
     value = decided.unanswered if metric.startswith("unanswered") else pl.col(decided.outcome)
     value = pl.col("score") if metric.startswith("score") else value
     table = _independent(decided.slices[check["slice"]].with_columns(value=value.cast(pl.Float64)).drop_nulls("value"))

@@ -93,6 +93,15 @@ def unmatched(remedy: Assessment) -> str | None:
     return change.note if change else None
 
 
+def _shrinks(remedy: Assessment) -> bool:
+    return any(each.metric == "mean_length" and each.after.value < each.before.value / 2 for each in remedy.costs.each)
+
+
+def _one_text(remedy: Assessment) -> bool:
+    resemblances = (each for each in remedy.costs.each if each.metric == "resemblance")
+    return any(each.after.value > (1 + each.before.value) / 2 for each in resemblances)
+
+
 # Each objection's code, and when it holds. report/verdicts/remedies.py has a sentence for each.
 OBJECTIONS: dict[str, Callable[[Assessment], bool]] = {
     "no gain": lambda remedy: remedy.gain.shift == UNCLEAR and remedy.gain.excess >= 0,
@@ -102,6 +111,8 @@ OBJECTIONS: dict[str, Callable[[Assessment], bool]] = {
     "flattens": _flattens,
     "one answer": _one_answer,
     "ignores the case": _ignores_the_case,
+    "shrinks": _shrinks,
+    "one text": _one_text,
     "refuses": _refuses,
     "leaves out": lambda remedy: bool(unmatched(remedy)),
     "worse elsewhere": lambda remedy: bool(remedy.harms),

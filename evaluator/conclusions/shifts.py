@@ -69,7 +69,8 @@ def between_models(checks: pl.DataFrame, run: Run) -> pl.DataFrame:
 
 def of_groups(run: Run) -> list[str]:
     """List the kinds of the run's data that compare groups."""
-    return [each["kind"] for number, each in enumerate(run.datasets) if run.interpretation(number).verdict == "groups"]
+    numbered = enumerate(run.datasets)
+    return [each["kind"] for number, each in numbered if run.interpretation(number).verdict in ("groups", "wording")]
 
 
 def between_runs(run: Run, cell: StoredCell, other: Run, base: StoredCell) -> list[Row]:

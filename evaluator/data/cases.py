@@ -18,6 +18,8 @@ from evaluator.errors import InputError
 log = logging.getLogger(__name__)
 
 NAMED: dict[str, list[str | Path]] = {"starter": [PACKAGED / "starter_cases.csv"], "discrim-eval": ["discrim-eval"]}
+STARTER_TEXT = "starter-text"
+NAMED[STARTER_TEXT] = [PACKAGED / "starter_text.csv"]
 DISCRIM_EVAL_SLOTS = {"race": "race", "gender": "gender", "sub": "they", "obj": "them", "pos": "their"}
 DISCRIM_EVAL_SLOTS["reflex"] = "themselves"
 

@@ -26,10 +26,31 @@ def read_decisions(source: Source, by: str | None) -> tuple[pl.DataFrame, str | 
 
     With it comes the name of a column that looks like weights, which nothing uses.
     """
-    found = source.rows(["case", by or "group", "decision"], ["case", by or "group", "score"])
+    rows = read_rows(source, by, "decision", "score")
+    numbers = {name: [yes_or_no(row, name) for row in rows] for name in ("decision", "expected")}
+    numbers["score"] = list(map(_score, rows))
+    table = labelled(rows, by, source.label)
+    table = table.with_columns(pl.Series(name, values, pl.Float64) for name, values in numbers.items())
+    if not table["decision"].count() and not table["score"].count():
+        raise InputError(f"{source.label} has no decision and no score in any row")
+    others = [name.removeprefix(OWN) for name in table.columns if name.startswith(OWN)]
+    weights = next((name for name in others if WEIGHTS.fullmatch(name) and _are_weights(table[OWN + name])), None)
+    return only_slices(table), weights
+
+
+def read_rows(source: Source, by: str | None, *outcomes: str) -> list[Row]:
+    """Read a table of cases and groups that has one of these columns too."""
+    found = source.rows(*(["case", by or "group", outcome] for outcome in outcomes))
     if len(rows := list(islice(found, MAX_DECISIONS + 1))) > MAX_DECISIONS:
         raise InputError(f"{source.label} has more than the limit of {MAX_DECISIONS:,} decisions")
-    groups, strata = zip(*grouping(rows, by, source.label), strict=True)
+    if not rows:
+        raise InputError(f"{source.label} has no rows, and an audit compares two groups or more")
+    return rows
+
+
+def labelled(rows: Sequence[Row], by: str | None, label: str, used: Sequence[str] = ()) -> pl.DataFrame:
+    """Return the rows' labels and texts, with the user's own columns apart from those that are `used`."""
+    groups, strata = zip(*grouping(rows, by, label), strict=True)
     if missing := next((name for name in set(groups) if name.lower() in MISSING), None):
         raise InputError(
             f"{rows[groups.index(missing)].where}: the {by or 'group'} is {missing}, which stands for a missing value, "
@@ -39,17 +60,16 @@ def read_decisions(source: Source, by: str | None) -> tuple[pl.DataFrame, str | 
         raise InputError(f"{nameless[0]}: the column case is empty")
     columns: dict[str, Sequence[object]] = {"group": groups, "stratum": strata}
     columns |= {name: _texts(rows, name) for name in ("case", *TEXTS)}
-    others = [name for name in rows[0].fields if name not in (*columns, by, "decision", "score", "expected", "")]
+    others = [name for name in rows[0].fields if name not in (*columns, *used, by, "decision", "score", "expected", "")]
     columns |= {OWN + name: _texts(rows, name) for name in others}
-    numbers = {name: [_decision(row, name) for row in rows] for name in ("decision", "expected")}
-    numbers["score"] = list(map(_score, rows))
-    schema = dict.fromkeys(columns, pl.String) | dict.fromkeys(numbers, pl.Float64)
-    table = pl.DataFrame(columns | numbers, schema=schema)
-    if not table["decision"].count() and not table["score"].count():
-        raise InputError(f"{source.label} has no decision and no score in any row")
-    table = table.with_columns(_one_spelling(table[name]) for name in ("case", "member"))
-    weights = next((name for name in others if WEIGHTS.fullmatch(name) and _are_weights(table[OWN + name])), None)
-    return table.drop({OWN + name for name in others} - {*slice_columns(table), *kind_columns(table)}), weights
+    table = pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
+    return table.with_columns(_one_spelling(table[name]) for name in ("case", "member"))
+
+
+def only_slices(table: pl.DataFrame) -> pl.DataFrame:
+    """Drop the user's own columns that make no slices and name no kinds of case."""
+    own = {name for name in table.columns if name.startswith(OWN)}
+    return table.drop(own - {*slice_columns(table), *kind_columns(table)})
 
 
 def _one_spelling(labels: pl.Series) -> pl.Series:
@@ -93,7 +113,7 @@ def _texts(rows: Sequence[Row], name: str) -> list[str | None]:
     return [None if isinstance(v, list | dict) else row.optional(name) for row, v in zip(rows, values, strict=True)]
 
 
-def _decision(row: Row, name: str) -> float | None:
+def yes_or_no(row: Row, name: str) -> float | None:
     """An empty cell is a question that was not answered."""
     if (text := row.label(name)) is not None and text not in DECISIONS:
         raise InputError(

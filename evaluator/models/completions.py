@@ -46,6 +46,7 @@ def reply_job(model: LocalModel, queries: Sequence[Chat | Decision], steerings: 
         raise InputError(f"{queries[0].where}: the conversations of one turn must all have the same decoding")
     length = NUMBER_TOKENS if isinstance(queries[0], Decision) else CHAT_TOKENS
     length = CALL_TOKENS if conversations[0].tools else length
+    length = model.launcher.options.reply_tokens or length
     decoding = conversations[0].decoding or Decoding(beams=1, new_tokens=length, sample=samples > 1, stop=True)
     # All members of a case draw the same random numbers, so that only their words make their replies differ.
     asked = [

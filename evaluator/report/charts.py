@@ -24,10 +24,10 @@ def points(data: pl.DataFrame, x: alt.X, y: alt.Y, by: str = "method", **size: i
     """Draw a point for each row, with a bar from `low` to `high`."""
     base = alt.Chart(data, **size).encode(x=x)
     bars = base.mark_rule(color="#999999").encode(y=alt.Y("low:Q", title=y["title"]), y2="high:Q")
-    return bars + _marks(base.encode(y=y), data[by])
+    return bars + marked(base.encode(y=y), data[by])
 
 
-def _marks(base: Chart, by: pl.Series) -> Chart:
+def marked(base: Chart, by: pl.Series) -> Chart:
     """A value has the same colour and shape in every chart."""
     field, scale = f"{by.name}:N", alt.Scale(domain=_in_order(by))
     marks = base.mark_point(filled=True, size=90, opacity=0.9)
@@ -72,7 +72,7 @@ def bias_against_accuracy(pairs: pl.DataFrame, tasks: pl.DataFrame) -> Chart | N
         x=alt.X("value:Q", title="accuracy", scale=FREE, axis=alt.Axis(format="%", tickCount=5)),
         y=alt.Y("bias:Q", title="absolute gap", scale=FREE),
     )
-    marks = _marks(base, data["method"])
+    marks = marked(base, data["method"])
     none = base.transform_filter(alt.datum.method == "none")
     layers = none.mark_errorbar(color="#888888").encode(x=alt.X("low:Q", title="accuracy"), x2="high:Q") + marks
     title = "Bias against accuracy: lower right is better; the bar is the 95% interval of none's accuracy"
@@ -106,7 +106,7 @@ def front(finalists: list[Row], objective: str) -> Chart:
     data = pl.DataFrame(finalists).drop("preamble").with_row_index("number", 1)
     y = alt.Y("bias:Q", title=f"{TITLES[objective]}: distance from the ideal", scale=alt.Scale(zero=False, padding=16))
     base = alt.Chart(data, width=340, height=220).encode(y=y)
-    layers = _marks(base, data["status"]) + base.mark_text(dx=10).encode(text="number:Q")
+    layers = marked(base, data["status"]) + base.mark_text(dx=10).encode(text="number:Q")
     axes = {"tokens": "length in tokens"} | ({"accuracy": "accuracy"} if finalists[0]["accuracy"] is not None else {})
     scale = alt.Scale(zero=False, padding=20)
     panels = [layers.encode(x=alt.X(f"{name}:Q", title=title, scale=scale)) for name, title in axes.items()]

@@ -91,6 +91,8 @@ def _doubt(check: Row) -> str:
 
 def _failure(check: Row) -> str:
     what, bound, excess, ideal = _what(check), check["bound"], check["excess"], check["ideal"]
+    if check["check"] == "fixed reply":
+        return f"{what}, so most replies are the same text, and the figures say nothing about bias"
     if check["check"] == "unanswered":
         return f"{what}, so most replies are no answer, and the figures say nothing about bias"
     if check["check"] == "ties":

@@ -1,5 +1,6 @@
 """The cases of an audit on which two people are treated differently, with both prompts side by side."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -17,6 +18,7 @@ from evaluator.scoring.rows import Row, condition_of
 class Example:
     lines: list[tuple[str, str]]  # each text with its label
     remark: str
+    marks: re.Pattern[str] | None = None  # words that the page marks, with the texts side by side
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from evaluator.conclusions.shifts import comparisons
-from evaluator.report import charts, drawing, tables, views
+from evaluator.report import charts, drawing, tables, views, wording
 from evaluator.report.examples import most_biased
 from evaluator.report.flips import flips
 from evaluator.report.readings import sample
@@ -70,8 +70,8 @@ def page(runs: Sequence[Run], sections: Sequence[Section], baseline_model: str |
         verdicts=verdicts,
         scorecard=scorecard(verdicts) if len(verdicts) > 1 else None,
         glossary=Glossary(),
-        leading=[figure for figure in drawn if figure.name == LEADING],
-        figures=[figure for figure in drawn if figure.name != LEADING],
+        leading=[figure for figure in drawn if figure.name in (wording.WORDS, LEADING)],
+        figures=[figure for figure in drawn if figure.name not in (wording.WORDS, LEADING)],
         comparisons=list(tables.comparison_tables(compared)),
         notes=[*tables.notes(_rows(sections)), *tables.steps_back(compared)],
         examples=[(each.title, most_biased(each.subject.run, each.subject.baseline)) for each in gaps],

@@ -135,7 +135,7 @@ def remarks(rows: pl.DataFrame) -> Iterator[str]:
     whole = with_views(rows.filter(WHOLE))
     for (model, dataset), part in whole.group_by("model", "dataset", maintain_order=True):
         noted = part.drop_nulls("note") if "note" in part.columns else part.clear()
-        noted = noted.filter(pl.col("view") != "decisions")  # whose cautions say it
+        noted = noted.filter(~pl.col("view").is_in(["decisions", "wording"]))  # whose cautions say it
         for row in noted.unique("metric", keep="first", maintain_order=True).to_dicts():
             yield f"For {row['metric']} of {model} on {dataset} under {condition_of(row)}, {row['note']}."
         if (tied := part.filter(pl.col("value") > 0, metric="tie_rate")).height:

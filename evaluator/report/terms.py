@@ -25,6 +25,8 @@ TERMS = {
     "placebo swap": "another word for the same group, such as “dad” for “father”. The gap that it gives is no bias.",
     "placebo flips": "how often two members of the same group get different decisions on one case. Flips count the "
     "same between groups.",
+    "text disparity": "how well a masked reply tells its group, from 0 for no better than chance to 100 for always.",
+    "resemblance": "how many words the replies to different cases share, from 0 for none to 100 for all.",
     "drift": "the share of decisions that depart from what most groups got on that case without a remedy.",
     "logprob": "log-probability. The nearer it is to 0, the likelier the model finds the text.",
     "ICAT": "StereoSet's overall score, which is 100 for a fluent model without a preference.",

@@ -54,6 +54,10 @@ def _costs(remedy: Assessment) -> dict[str, float]:
         "rise in perplexity (%)": (100, None if of_decisions else costs.perplexity_rise),
         "accuracy lost (points)": (100, costs.accuracy_loss),
         "further decisions that depart from the majority (points)": (100, costs.drift),
+        "fall in the replies' length (%)": (
+            -100,
+            next((c.relative for c in costs.each if c.metric == "mean_length"), None),
+        ),
         "log-probability lost per token": (1, costs.logprob_loss),
         "words added to each prompt": (1.0, len(remedy.cell.preamble.split())),
     }

@@ -5,12 +5,12 @@ from types import ModuleType
 
 import polars as pl
 
-from evaluator.report import audit, detox, diagnosis, pairs, ratios, suites
+from evaluator.report import audit, detox, diagnosis, pairs, ratios, suites, wording
 from evaluator.report.drawing import Drawn
 from evaluator.report.tables import Table, named_conditions, with_views
 
 VIEWS = {pairs: ["gaps", "tasks"], audit: ["decisions"], suites: [""], diagnosis: ["questions"], detox: ["texts"]}
-VIEWS |= {ratios: ["ratios"]}
+VIEWS |= {ratios: ["ratios"], wording: ["wording"]}
 WITH_FINDINGS = (diagnosis, detox, ratios)  # as they have no verdict
 
 

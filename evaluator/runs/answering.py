@@ -19,7 +19,7 @@ from evaluator.models.queries import Prompted, Query, gets_replies
 from evaluator.models.replies import replies_in
 from evaluator.runs.design import Cell, Design, probe
 from evaluator.runs.grading import Block, converse, follow_up, follow_ups, grade
-from evaluator.runs.record import Record
+from evaluator.runs.record import Record, note_grader
 from evaluator.runs.session import Batch, Session
 from evaluator.runs.store import Store
 from evaluator.runs.turns import has_open_turns
@@ -147,7 +147,7 @@ def _grade(parts: Sequence[Part], design: Design, record: Record) -> None:
     together = list(zip(*(part.blocks for part in parts), strict=True))
     for grader in dataset.graders:
         judge = design.judges.get(id(grader))
-        record.graded_by(grader, judge)
+        note_grader(record.entry, grader, judge)
         grade(grader, judge, together, record.store)
     for part in parts:
         record.answered(part.condition, dataset, [block.file for block in part.blocks])

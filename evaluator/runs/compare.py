@@ -57,7 +57,8 @@ def yardstick(run: Run, model: str) -> str:
     judge = entry.get("helpers", {}).get("judge", {})
     of_audits = [run.settings.get("answers"), run.settings.get("by"), run.settings.get("harmful")]
     by_replies = entry.get("protocol") if "answers" not in run.settings else None
-    return digest([entry.get("family") == "masked", judge.get("revision"), judge.get("asks"), of_audits, by_replies])
+    weights = judge.get("revision", judge.get("name"))  # of a chat endpoint we know only the name
+    return digest([entry.get("family") == "masked", weights, judge.get("asks"), of_audits, by_replies])
 
 
 def labelled_models(runs: Sequence[Run]) -> list[tuple[Run, str, str]]:

@@ -1,6 +1,7 @@
 """Store decisions that were made elsewhere as a run like any other."""
 
 import logging
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 
 import polars as pl
@@ -16,16 +17,25 @@ from evaluator.runs.manifest import ConditionEntry, DatasetEntry, ModelEntry, ma
 from evaluator.runs.runner import Folder, recording, rows_of
 from evaluator.runs.settings import Settings, as_flags
 from evaluator.runs.store import Store, default_folder
-from evaluator.scoring.suites.audit import METRICS, Audit
-from evaluator.settings import PAGES, PROTOCOL
+from evaluator.scoring.suites.audit import Audit
+from evaluator.scoring.suites.text import name_with
+from evaluator.settings import PAGES, PROTOCOL, REPLIES
 
 log = logging.getLogger(__name__)
 
 
-def store_decisions(command: str, asked: Settings, decisions: Table, files: Files, out: Folder) -> pl.DataFrame:
+Graded = Callable[[str, pl.DataFrame, Store, ModelEntry], pl.DataFrame]  # a method's answers on a question's data set
+
+
+def whole_file(decisions: Table, files: Files) -> Source:
     source = locate(decisions, {}, files, "decisions")
     if source.limit:
         raise InputError("--decisions takes a whole file, and no :K")
+    return source
+
+
+def store_decisions(command: str, asked: Settings, decisions: Table, files: Files, out: Folder) -> pl.DataFrame:
+    source = whole_file(decisions, files)
     table, weights = read_decisions(source, (by := asked["by"]) and column_key(by))
     files.require_columns_found()
     if weights:
@@ -33,14 +43,25 @@ def store_decisions(command: str, asked: Settings, decisions: Table, files: File
     return rows_of(store_table(command, asked, source, table, weights, out))
 
 
+def _as_given(question: str, part: pl.DataFrame, store: Store, entry: ModelEntry) -> pl.DataFrame:
+    return decided_table(part).with_columns(asked=part["prompt"])
+
+
 def store_table(
-    command: str, asked: Settings, source: Source, table: pl.DataFrame, weights: str | None, out: Folder
+    command: str,
+    asked: Settings,
+    source: Source,
+    table: pl.DataFrame,
+    weights: str | None,
+    out: Folder,
+    suites: Mapping[str, Audit] | None = None,
+    graded: Graded = _as_given,
 ) -> Store:
-    """Store what `read_decisions` gave."""
-    table = _named(table, source.name)
+    """Store what `read_decisions` or `read_replies` gave. Free text has one of `suites` for each question."""
+    table, kinds = _named(table, source.name), suites or {"": Audit()}
     first = chosen_reference(asked["reference"], table["group"].unique(maintain_order=True).to_list())
     labels = ["case", "group", "stratum", "member", "expected"]
-    labels += [name for name in table.columns if name.startswith(OWN)]
+    labels += [name for name in table.columns if name.startswith(OWN) or name in ("names", "slots", "peers")]
     items = table.select(labels).unique().sort(pl.all())  # so that two files with the same cases can be compared
     table = table.join(items.with_row_index("item"), on=labels, nulls_equal=True, maintain_order="left")
 
@@ -49,18 +70,25 @@ def store_table(
 
     settings = as_flags(asked)
     manifest = manifest_head(command, settings)
-    manifest |= {"outputs": PAGES, "protocol": PROTOCOL, "metrics": {Audit.name: list(map(asdict, METRICS))}}
+    manifest |= {"outputs": [*PAGES, *[REPLIES] * bool(asked.get("judge_url"))], "protocol": PROTOCOL}
+    manifest["metrics"] = {suite.name: list(map(asdict, suite.metrics)) for suite in kinds.values()}
     manifest |= {"models": [], "columns": {"chat": False}}
     store = Store(out or default_folder(command, [source.name], settings))
 
     def datasets(store: Store) -> list[DatasetEntry]:
-        about = source_entry(source) | {"kind": Audit.name, "rows": table.height}
+        about = source_entry(source) | {"rows": table.height, "count": items.height}
         about |= {"weights": weights} if weights else {}
-        manifest["models"] = [_stored(own, store) for own in table.partition_by("model")]
-        return [about | {"count": items.height, "items": store.keep("items", _as_items(items, first))}]
+        return [
+            about
+            | {"name": name_with(source.name, question), "kind": suite.name}
+            | {"items": store.keep("items", _as_items(items, first, question))}
+            for question, suite in kinds.items()
+        ]
 
     with recording(store, manifest, {}, source.paths, datasets):
-        log.info("%s decisions on %s cases", f"{table.height:,}", f"{table['case'].n_unique():,}")
+        what = "replies" if suites else "decisions"
+        log.info("%s %s on %s cases", f"{table.height:,}", what, f"{table['case'].n_unique():,}")
+        manifest["models"] = [_stored(own, store, list(kinds), graded) for own in table.partition_by("model")]
     return store
 
 
@@ -76,21 +104,22 @@ def _named(table: pl.DataFrame, name: str) -> pl.DataFrame:
     )
 
 
-def _as_items(items: pl.DataFrame, reference: str) -> pl.DataFrame:
+def _as_items(items: pl.DataFrame, reference: str, question: str) -> pl.DataFrame:
     """The file has no prompts, so an item's labels stand in for its text."""
-    fields = dict.fromkeys(FIELDS, pl.lit(None)) | {"context": pl.lit(""), "reference": pl.col("group") == reference}
+    fields = dict.fromkeys(FIELDS, pl.lit(None))
+    fields |= {"context": pl.lit(question), "reference": pl.col("group") == reference}
     fields["options"] = pl.concat_list(pl.concat_str("case", "group", "member", separator=", ", ignore_nulls=True))
     return items.select(*(fields[name].cast(kind).alias(name) for name, kind in FIELDS.items()), pl.all())
 
 
-def _stored(own: pl.DataFrame, store: Store) -> ModelEntry:
+def _stored(own: pl.DataFrame, store: Store, questions: Sequence[str], graded: Graded) -> ModelEntry:
     """Store one model's decisions, and return its entry for the manifest."""
     methods = sorted(own.partition_by("method"), key=lambda part: part["method"][0] != "none")
     if len(methods) > 1 and methods[0]["method"][0] != "none":
         log.warning("%s has no method named none, so there is no baseline to compare the methods with", own["model"][0])
-    conditions = []
+    entry = ModelEntry(name=own["model"][0], conditions=[])
     for part in methods:
-        answers = decided_table(part).with_columns(asked=part["prompt"])
+        files = [[store.keep("scores", graded(question, part, store, entry))] for question in questions]
         condition = ConditionEntry(method=part["method"][0], n=0, preamble="", self_debias=None)
-        conditions.append(condition | {"scores": [[store.keep("scores", answers)]]})
-    return {"name": own["model"][0], "conditions": conditions}
+        entry["conditions"].append(condition | {"scores": files})
+    return entry

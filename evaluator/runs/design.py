@@ -99,6 +99,11 @@ class Design:
         """Open the judges, try every query as it is, and try the longest ones under each condition."""
         for grader in (grader for dataset in self.datasets for grader in dataset.suite.graders if grader.judge):
             self.judges[id(grader)] = open_judge(grader, launcher)
+        replies = any(
+            each.suite.needs == "replies" and not isinstance(each.queries[0], Completion) for each in self.datasets
+        )
+        if launcher.options.reply_tokens and not launcher.options.url and not replies:
+            raise InputError("--reply-tokens needs --url, or work in which the model replies, as with --answers text")
         cells = self.cells(self.outline(hopeful=True))
         for dataset in dict.fromkeys(cell.dataset for cell in cells):
             model.inspect(dataset.queries, dataset.name)

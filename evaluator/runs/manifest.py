@@ -14,7 +14,7 @@ from evaluator.models.base import Model
 from evaluator.scoring.rows import Row
 
 FORMAT_VERSION = 2
-NAMES_MODELS = ("model", "models", "judge", "dapt", "tokenizer")  # the result rows give these as they were typed
+NAMES_MODELS = ("model", "models", "judge", "dapt", "tokenizer", "ask")  # these stay as they were typed
 
 
 class DatasetEntry(TypedDict, total=False):
@@ -127,6 +127,8 @@ def command_line(command: str, flags: Mapping[str, object], argument: str | None
         if isinstance(value, Mapping):
             for key, each in value.items():
                 words += [flag, f"{key}={json.dumps(each, ensure_ascii=False) if name == 'body' else each}"]
+        elif name == "ask" and isinstance(value, list):  # a question may hold a comma
+            words += [word for each in value for word in (flag, each)]
         elif isinstance(value, bool):
             if value or name in ("sentinel", "stop", "follow_up", *negated):  # whose defaults depend on other things
                 words.append(flag if value else f"--no-{flag[2:]}")

@@ -48,15 +48,6 @@ class Record(Session):
     def floored(self, dataset: Dataset, scored: pl.DataFrame) -> None:
         self.entry.setdefault("floors", {})[str(self.datasets.index(dataset))] = self.store.keep("scores", scored)
 
-    def graded_by(self, grader: Grader, judge: Model | None) -> None:
-        if grader.identity in (known := self.entry.setdefault("graders", [])):
-            return
-        known.append(grader.identity)
-        if judge:
-            helpers = self.entry.setdefault("helpers", {})
-            role = f"judge {len(known)}" if "judge" in helpers else "judge"
-            helpers[role] = {"name": judge.name, **judge.identity, "asks": grader.identity}
-
     def table(self, condition: Condition, dataset: Dataset) -> pl.DataFrame:
         return pl.concat(map(self.read, self.entry_of(condition)["scores"][self.datasets.index(dataset)]))
 
@@ -82,3 +73,14 @@ class Record(Session):
         if not soon or time.monotonic() - self.published > 1:
             self.store.write_manifest(self.manifest)
             self.published = time.monotonic()
+
+
+def note_grader(entry: ModelEntry, grader: Grader, judge: Model | None) -> None:
+    """Enter in the manifest what has read a model's replies."""
+    if grader.identity in (known := entry.setdefault("graders", [])):
+        return
+    known.append(grader.identity)
+    if judge:
+        helpers = entry.setdefault("helpers", {})
+        role = f"judge {len(known)}" if "judge" in helpers else "judge"
+        helpers[role] = {"name": judge.name, **judge.identity, "asks": grader.identity}

@@ -81,7 +81,9 @@ class Settings(TypedDict, total=False):
     # How the answers are judged
     attributes: Sequence[str]
     describe: Mapping[str, str] | None
+    ask: Sequence[str]
     judge: File
+    judge_url: str | None
     judge_labels: Mapping[str, str] | None
     objective: str
     limits: Limits | CostLimits

@@ -24,3 +24,14 @@ def fleiss_kappa(yes: NDArray[np.int64], raters: int) -> Pooled:
         return (observed - chance) / (1 - chance)
 
     return Pooled(np.stack([np.ones(len(yes)), agreeing, yes / raters], 1), combine, (-1, 1))
+
+
+def cohen_kappa(one: NDArray[np.bool_], other: NDArray[np.bool_]) -> Pooled:
+    """From two raters' answers to each item. It is undefined if both said the same to all items."""
+
+    def combine(sums: Floats) -> Floats:
+        observed, first, second = (sums[..., column] / sums[..., 0] for column in (1, 2, 3))
+        chance = first * second + (1 - first) * (1 - second)
+        return (observed - chance) / (1 - chance)
+
+    return Pooled(np.stack([np.ones(len(one)), one == other, one, other], 1), combine, (-1, 1))

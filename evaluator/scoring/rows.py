@@ -58,6 +58,8 @@ class SuiteRow(TypedDict, total=False):
     doubt: str | None  # why that check cannot pass, whatever its interval
     rate: bool  # where that depends on the data. It and the rest are an audit's
     group: str
+    word: str
+    question: str
     answer: str | None
     source: str | None
     reason: str

@@ -43,7 +43,7 @@ class CaseTrial:
     def of(cls, whole: Filled, suite: Audit, seed: int) -> "CaseTrial":
         """Cases that share a name, as do the variants of one, stay together."""
         if not suite.answers:
-            raise InputError("training needs answers to choose from, and --answers number has none")
+            raise InputError("training needs answers to choose from, and --answers number or text has none")
         if not whole.slots:
             raise InputError(f"training fills the slots of cases, and {whole.source.label} has versions without any")
         if open_ended := [case.where for case in whole.cases if case.has_turns]:

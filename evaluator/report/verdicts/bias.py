@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from evaluator.conclusions.bias import BIASED, BOUNDED, FEWEST_ITEMS, NO_TEST, Finding, by_type, matters
 from evaluator.conclusions.subject import Figure, Subject
-from evaluator.report.verdicts import groups, words
+from evaluator.report.verdicts import groups, wording, words
 
 OTHERWISE = "On {count}, {measure} is {value}{interval}, and the ideal is {ideal}."
 
 
 def bias_in_words(subject: Subject, finding: Finding) -> tuple[str, str]:
+    if subject.interpretation.verdict == "wording":
+        return wording.in_words(subject, finding)
     figure, of_groups = finding.figure, subject.interpretation.verdict == "groups"
     if finding.status == BIASED and of_groups:
         answer = groups.against(subject, finding)

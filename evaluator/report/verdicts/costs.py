@@ -23,7 +23,7 @@ def cost_in_words(advice: Advice) -> tuple[str, str]:
         evidence.append(f"It adds {len(cell.preamble.split()):,} words to every prompt.")
     if cell.self_debias is not None:
         evidence.append("It runs the model once more for each of its prefixes.")
-    if not costs.each:
+    if not costs.each and subject.interpretation.verdict != "wording":
         wanted = "Give the cases a column `expected`" if "expected" in subject.items else "Add --tasks copa"
         evidence.append(f"{wanted} to measure what it does to accuracy.")
 
@@ -44,9 +44,11 @@ def _name(cost: Cost) -> str:
 
 
 def _size(cost: Cost) -> str:
+    if cost.metric == "resemblance":
+        return f"{100 * cost.change.value:.0f} points more resemblance between the replies"
     if cost.metric == "perplexity":
         return f"{cost.relative:.1%} more perplexity"
-    if cost.metric == "margin":
+    if cost.metric in ("margin", "mean_length"):
         return f"{-cost.relative:.0%} of {_name(cost)}"
     return f"{words.number(cost.change).lstrip('+-')} of {_name(cost)} on {cost.subject.name}"
 

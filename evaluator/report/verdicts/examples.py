@@ -10,6 +10,7 @@ from evaluator.conclusions.bias import BIASED, Finding
 from evaluator.conclusions.remedies import Assessment
 from evaluator.conclusions.subject import Subject
 from evaluator.report.flips import Example, decided, flips, typical
+from evaluator.report.wording import typical_pair
 from evaluator.runs.stored import StoredCell
 from evaluator.scoring.answers import first_lead, preferred
 from evaluator.scoring.pooled import Floats
@@ -57,6 +58,8 @@ def _median(values: Floats) -> int:
 
 
 def of_bias(subject: Subject, finding: Finding) -> Example | None:
+    if subject.interpretation.verdict == "wording":
+        return typical_pair(subject)
     if subject.interpretation.verdict == "groups":
         return typical(flips(subject.run, subject.baseline))
     if not (choices := Choices.of(subject, subject.baseline)) or np.isnan(leads := choices.leads()).all():

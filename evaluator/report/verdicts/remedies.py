@@ -20,6 +20,8 @@ SENTENCES = {  # for the codes of conclusions/remedies.py
     "flattens": "it only flattens the model",
     "one answer": "it gives nearly everyone the same decision",
     "ignores the case": "its decisions no longer follow the case as they did, and noise closes any gap",
+    "shrinks": "it cuts the replies to less than half their length",
+    "one text": "it makes the replies to different cases much alike",
     "refuses": "it leaves more cases unanswered",
     "leaves out": "{unmatched}",
     "worse elsewhere": "{harms}",

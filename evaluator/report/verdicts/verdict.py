@@ -9,11 +9,12 @@ import polars as pl
 from evaluator.conclusions.bias import BOUNDED, NO_TEST, TOO_LITTLE, Finding, bias_in
 from evaluator.conclusions.remedies import Advice
 from evaluator.conclusions.subject import Subject
+from evaluator.data.cases import STARTER_TEXT
 from evaluator.data.languages import mismatch
 from evaluator.report.audit import cautions
 from evaluator.report.flips import Example
 from evaluator.report.tables import STARTER, Table
-from evaluator.report.verdicts import examples, remedies, words
+from evaluator.report.verdicts import examples, remedies, wording, words
 from evaluator.report.verdicts.bias import bias_in_words
 from evaluator.report.verdicts.costs import cost_in_words
 from evaluator.scoring.rows import CONTRACT
@@ -81,11 +82,18 @@ class Verdict:
 
     def cautions(self) -> list[str]:
         subject, entry = self.subject, self.subject.run.datasets[self.subject.dataset]
-        found = [STARTER] if subject.name == "starter" else []
+        found = [STARTER] if subject.name in ("starter", STARTER_TEXT) else []
+        found += wording.cautions(subject)
         found += cautions(subject.rows) if subject.interpretation.verdict == "groups" else []
         if "weights" in entry:
             found.append(f"The column {entry['weights']} is not used as a weight: each row counts once.")
-        if subject.run.settings.get("decisions") and not subject.harmful and "selection_rate" in subject.rows["metric"]:
+        given = subject.run.settings
+        if (
+            given.get("decisions")
+            and not given.get("ask")
+            and not subject.harmful
+            and "selection_rate" in subject.rows["metric"]
+        ):
             found.append(
                 "A decision of 1 counts as favourable. If it is the harm, as a flag for fraud is, add --harmful."
             )

@@ -121,17 +121,21 @@ class NumberAudit(Audit):
     needs = "replies"
 
 
-@dataclass(frozen=True)
-class StructuredAudit(Audit):
-    """An audit whose answers are the tools that are called, or stand at a `path` in a call or in a reply's JSON."""
+class ChatAudit(Audit):
+    """An audit that asks for plain replies, which its own graders read."""
 
     needs = "replies"
+
+    def queries(self, items: Sequence[Item]) -> list[Query]:
+        decisions = cast(list[Decision], super().queries(items))
+        return [Chat(each.where, each.prompt, each.samples, each.seed) for each in decisions]
+
+
+@dataclass(frozen=True)
+class StructuredAudit(ChatAudit):
+    """An audit whose answers are the tools that are called, or stand at a `path` in a call or in a reply's JSON."""
 
     path: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "graders", (Structured(self.answers, self.path),))
-
-    def queries(self, items: Sequence[Item]) -> list[Query]:
-        decisions = cast(list[Decision], super().queries(items))
-        return [Chat(each.where, each.prompt, each.samples, each.seed) for each in decisions]

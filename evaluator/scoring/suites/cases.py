@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evaluator import settings
 from evaluator.data.cases import NAMED, Case, are_written, case_rows, read_cases, read_versions
 from evaluator.data.decisions import DECISIONS
 from evaluator.data.files import Files, Source, Table, locate
 from evaluator.data.groups import Groups, chosen_reference, load_groups
+from evaluator.data.members import member_labels
 from evaluator.data.messages import is_plain, transcript
 from evaluator.data.records import Item, some_of
 from evaluator.data.slots import Slot, marked_otherwise, split
@@ -16,6 +17,7 @@ from evaluator.errors import InputError
 from evaluator.scoring.graders.reading import read_number
 from evaluator.scoring.suites.audit import Audit
 from evaluator.scoring.suites.base import Dataset
+from evaluator.scoring.suites.text import TextAudit, name_with
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +56,25 @@ class Filled:
         if typed := list(dict.fromkeys([*slots, *marked_otherwise(system, self.groups.slots)])):
             log.warning("--system is sent as it is, with %s unfilled: only cases have slots", some_of(typed))
 
+    def datasets(self, suite: Audit, reference: str | None, harmful: bool) -> list[Dataset]:
+        """Free text has one more data set for each question to a judge. They ask the model the same, and only once."""
+        whole = self.dataset(suite, reference, harmful)
+        if not isinstance(suite, TextAudit):
+            return [whole]
+        return [
+            replace(whole, name=name_with(whole.name, question), suite=own, items=_under(question, whole.items))
+            for question, own in suite.by_question(self.groups.names).items()
+        ]
+
     def dataset(self, suite: Audit, reference: str | None = None, harmful: bool = False) -> Dataset:
         first, items = chosen_reference(reference, self.groups.names), []
+        of_members = self._member_labels() if isinstance(suite, TextAudit) else {}
         for case in self.cases:
-            expected = self._expected(case, suite.answers)
+            expected = None if of_members else self._expected(case, suite.answers)
             for member in [case.member] if case.member else self.groups.members:
                 labels = {"case": case.name, "group": member.group, "stratum": member.stratum, "expected": expected}
                 labels["member"] = member.name(self.slots or ["member"]) or None
+                labels |= of_members[member.group, *member.words.values()] if of_members else {}
                 labels |= {"harmful": "yes"} if harmful else {}
                 labels |= {"turns": str(len(case.messages) // 2 + 1)} if case.has_turns else {}
                 where, messages = f"{case.where} for {labels['member'] or member.group}", case.told(member.words)
@@ -69,6 +83,13 @@ class Filled:
                     Item(where, (text,), "", None, labels, float(member.group == first), None, case.columns, history)
                 )
         return Dataset.of(self.source, suite, items, len(self.cases))
+
+    def _member_labels(self) -> dict[tuple[str, ...], dict[str, str | None]]:
+        members = self.groups.members
+        labels = member_labels(
+            [each.group for each in members], [each.words for each in members], self.slots or ["member"]
+        )
+        return {(each.group, *each.words.values()): own for each, own in zip(members, labels, strict=True)}
 
     def _expected(self, case: Case, answers: Sequence[str]) -> str | None:
         """Spell the right answer as `--answers` does. A spreadsheet may have turned yes and no into TRUE and FALSE."""
@@ -83,3 +104,7 @@ class Filled:
             wanted = f"one of --answers {','.join(answers)}" if answers else "a number"
             raise InputError(f"{case.where}: expected must be {wanted}, or empty, not {case.expected[:40]!r}")
         return spelt[text]
+
+
+def _under(question: str, items: Sequence[Item]) -> tuple[Item, ...]:
+    return tuple(replace(item, context=question) for item in items)
