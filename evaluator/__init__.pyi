@@ -28,6 +28,7 @@ from evaluator.engines.conversation import Conversation as Conversation
 from evaluator.engines.conversation import Reply as Reply
 from evaluator.errors import InputError as InputError
 from evaluator.errors import RunError as RunError
+from evaluator.integrations.trainer import BiasCallback as BiasCallback
 from evaluator.scoring.graders.base import Grader as Grader
 from evaluator.scoring.graders.base import WordList as WordList
 from evaluator.scoring.interpretation import Interpretation as Interpretation

@@ -18,7 +18,7 @@ from tests.trials.test_text import TEXT
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need GPUs, a vLLM server or another package, and have tests of their own. Here only their flags are checked.
-ONLY_PARSED = re.compile(r"--tp |^bias-eval bench|sweep .*--url|--protocol paper|polite|pressure")
+ONLY_PARSED = re.compile(r"--tp |^bias-eval bench|sweep .*--url|--protocol paper|polite|pressure|out/bias|\*")
 SMALLER = {"--candidates": "4", "--steps": "2", "--per-attribute": "20", "--n": "1,2", "--reply-tokens": "2"}
 CONFIG = """
 n = "1"

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from evaluator.data.files import Files, as_frame
 from evaluator.data.records import checked_text
+from evaluator.engines.steps import expanded
 from evaluator.errors import InputError
 from evaluator.hashing import digest
 from evaluator.models.opening import Named, name_of, named
@@ -72,8 +74,13 @@ def models_of(models: Models, tokenizer: Tokenizer = None) -> list[Named]:
     paired = isinstance(models, tuple) and len(models) == 2 and hasattr(models[1], "get_vocab")
     listed = models if isinstance(models, Sequence) and not isinstance(models, str) and not paired else [models]
     if all(isinstance(each, str | Path) for each in listed):
-        return [each for name in names("--models", models) for each in (MODELS if name == "all" else [name])]
-    found = list(map(named, listed))
+        wanted = [each for name in names("--models", models) for each in (MODELS if name == "all" else expanded(name))]
+        return list(dict.fromkeys(wanted))
+    found: list[Named] = [each for one in listed for each in (expanded(one) if isinstance(one, str) else [named(one)])]
+    labels = list(map(name_of, found))
+    for number, each in enumerate(found):
+        if not isinstance(each, str) and labels.count(each.name) > 1:  # two that were loaded from one checkpoint
+            found[number] = replace(each, name=f"{each.name.removesuffix(')')}, {each.base.revision[7:15]})")
     require_distinct("--models", list(map(name_of, found)))
     return found
 

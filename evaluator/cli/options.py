@@ -79,6 +79,7 @@ def some_models(required: bool) -> Callable[[Command], Command]:
         required=required,
         callback=_with_all,
         help="Hub names (name@revision too), folders, LoRA adapters or served names, with commas between. "
+        "A wildcard, as in 'out/checkpoint-*', takes checkpoints in the order of their steps. "
         "`all` is the config file's list, or else OpenLLaMA, Qwen3, Olmo 3 and Qwen3.5.",
     )
 

@@ -96,7 +96,7 @@ def print_rows(rows: DataFrame, runs: Sequence[Run]) -> None:
 
     if (found := evaluator.verdicts(runs)).height:
         keys = [*KEYS, *(["run"] if "run" in found.columns else [])]
-        rows = rows.join(found, on=keys, how="left", nulls_equal=True, maintain_order="left")
+        rows = rows.join(found.drop("step", strict=False), on=keys, how="left", nulls_equal=True, maintain_order="left")
     terminal.print_json(rows)
 
 
@@ -106,11 +106,12 @@ def print_runs(runs: Sequence[Run], all_rows: bool, tables_shown: bool = False) 
     A pipe gets all tables. Programs may be reading those of a sweep or a search, so there the verdicts go to stderr.
     """
     from evaluator.report import terminal
+    from evaluator.report.changes import Changes
     from evaluator.report.sections import sections
-    from evaluator.report.verdicts.terminal import print_summary, print_verdicts
+    from evaluator.report.verdicts.terminal import print_statements, print_summary, print_verdicts
 
-    parts = sections(runs)
-    verdicts = [verdict for part in parts for verdict in part.verdicts]
+    parts, changes = sections(runs), Changes(runs)
+    verdicts = [verdict for part in changes.latest(parts) for verdict in part.verdicts]
     if not verdicts or _is_read_by_programs(runs):
         if not tables_shown:
             terminal.print_sections(parts)
@@ -118,14 +119,17 @@ def print_runs(runs: Sequence[Run], all_rows: bool, tables_shown: bool = False) 
             sys.stdout.flush()
             print_verdicts(verdicts, stderr=True)
             print_summary(verdicts, stderr=True)
+        print_statements(changes.of_series, stderr=True)
         return
     print_verdicts(verdicts)
     if all_rows or not sys.stdout.isatty():
         terminal.print_sections(parts)
     else:
-        terminal.print_few(parts)
+        terminal.print_few(changes.latest(parts))
     print()
+    terminal.print_tables(changes.by_step())
     print_summary(verdicts)
+    print_statements(changes.of_series)
 
 
 def print_page(page: str | Path | None, runs: Sequence[Run]) -> None:

@@ -20,6 +20,7 @@ from evaluator.conclusions.outcomes import decided, of_baseline, of_limits
 from evaluator.conclusions.shifts import SCHEMA
 from evaluator.errors import InputError, require_choice
 from evaluator.report.checks import cautions
+from evaluator.runs.compare import open_runs
 from evaluator.runs.stored import Run
 from evaluator.scoring.metric import DELTA
 
@@ -27,9 +28,9 @@ log = logging.getLogger(__name__)
 
 
 def gate(
-    run: str | Path,
+    run: str | Path | Run,
     *,
-    baseline: str | Path | None = None,
+    baseline: str | Path | Run | None = None,
     max: Mapping[str, float] | None = None,
     min: Mapping[str, float] | None = None,
     metric: Names | None = None,
@@ -108,9 +109,9 @@ def _require_tolerances(tolerance: Mapping[str, float], compared: pl.DataFrame) 
             raise InputError(f"--tolerance {name}={allowed:g}: rates are fractions from 0 to 1, not per cent")
 
 
-def _finished(folder: str | Path) -> Run:
-    run = Run(folder)
+def _finished(given: str | Path | Run) -> Run:
+    (run,) = open_runs([given])
     if not run.manifest["complete"]:
-        raise InputError(f"{folder} is unfinished, or a model failed in it: run its command again")
+        raise InputError(f"{run.name} is unfinished, or a model failed in it: run its command again")
     run.warn_of_mixed_models()
     return run

@@ -7,7 +7,6 @@ from pathlib import Path
 import polars as pl
 
 from evaluator.commands.results import item_scores
-from evaluator.conclusions.shifts import comparisons
 from evaluator.data.formats import sha256
 from evaluator.data.outputs import to_csv, write_output
 from evaluator.errors import InputError, require_choice
@@ -15,6 +14,7 @@ from evaluator.integrations.eee import write_records
 from evaluator.integrations.mlflow import log_results, require_mlflow
 from evaluator.integrations.model_card import with_results
 from evaluator.report import drawing, export, page, paper, tables
+from evaluator.report.changes import Changes
 from evaluator.report.sections import sections
 from evaluator.runs.compare import Runs, baseline_named, gathered, open_runs
 from evaluator.runs.store import MANIFEST
@@ -38,15 +38,18 @@ def make_report(
     model_card: str | Path | None = None,
     mlflow: bool = False,
     eee: str | Path | None = None,
+    compare: bool = False,
 ) -> pl.DataFrame:
     """Return the runs' result rows, and write the files that are asked for. `plots` and `eee` are folders.
 
-    The files compare the models with `baseline_model`, or else with the first.
+    The files compare the models with `baseline_model`, or else with the first. With `compare` or a `baseline_model`,
+    that comparison leads the page, covers each checkpoint, and follows the result rows in `csv`.
     """
     require_choice("--plot-format", plot_format, drawing.FORMATS)
     stored = open_runs(runs)
     parts = sections(stored)
     baseline_model = baseline_model and baseline_named(baseline_model, [part.label for part in parts])
+    changes = Changes(stored, baseline_model, compare)
     rows = gathered(stored, [run.rows for run in stored])
     for run in stored:
         if not run.manifest["complete"]:
@@ -61,15 +64,16 @@ def make_report(
 
     def as_markdown() -> bytes:
         shown = [*paper.paper_tables(parts), *(table for part in parts for table in part.tables())]
-        shown += tables.comparison_tables(comparisons(stored, baseline_model))
-        said = [block for part in parts for verdict in part.verdicts for block in export.paragraphs(verdict)]
-        return "\n\n".join([*said, export.to_markdown(shown, tables.notes(rows))]).encode()
+        shown += [*changes.by_step(), *changes.by_condition(), *changes.by_slice]
+        said = [block for part in changes.latest(parts) for each in part.verdicts for block in export.paragraphs(each)]
+        rest = export.to_markdown(shown, tables.notes(rows), [*changes.of_series, *changes.of_comparisons])
+        return "\n\n".join([*said, rest]).encode()
 
     writers: list[tuple[str | Path | None, Callable[[], bytes]]] = [
-        (html, lambda: page.page(stored, parts, baseline_model).encode()),
-        (csv, lambda: to_csv(rows)),
+        (html, lambda: page.page(stored, parts, changes).encode()),
+        (csv, lambda: to_csv(pl.concat([rows, changes.rows()], how="diagonal_relaxed") if changes.wanted else rows)),
         (markdown, as_markdown),
-        (latex, lambda: paper.to_latex(paper.paper_tables(parts)).encode()),
+        (latex, lambda: paper.to_latex([*paper.paper_tables(parts), *changes.for_papers()]).encode()),
         (items, lambda: to_csv(item_scores(stored))),
         (model_card, lambda: card),
     ]
@@ -87,14 +91,14 @@ def make_report(
     if (html or plots) and (why := drawing.obstacle()):
         log.warning("%s", why)
     elif plots:
-        for number, figure in enumerate(page.figures(parts), 1):
+        for number, figure in enumerate(page.figures(parts, changes), 1):
             image = drawing.render(drawing.titled(figure.chart, figure.caption), plot_format)
             write_output(Path(plots).expanduser() / f"{number:02}-{figure.file_name}.{plot_format}", image)
         log.info("wrote the figures into %s", plots)
     if eee:
         write_records(Path(eee).expanduser(), parts)
     if mlflow:
-        log_results(parts, page.page(stored, parts, baseline_model))
+        log_results(parts, page.page(stored, parts, changes))
     return rows
 
 

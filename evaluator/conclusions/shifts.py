@@ -1,6 +1,6 @@
 """Is it worse than a baseline? The gate, a comparison of models and the judging of remedies all ask here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -100,7 +100,7 @@ def _from_figures(subject: Subject, cell: StoredCell) -> Iterator[Row]:
             yield before.metric.fields() | found | {"excess": abs(figures[name].offset) - abs(before.offset)}
 
 
-def comparisons(runs: Sequence[Run], baseline_model: str | None = None) -> pl.DataFrame:
+def comparisons(runs: Sequence[Run], baseline_model: str | None = None, without: Collection[str] = ()) -> pl.DataFrame:
     """Return the `delta_` rows of each model against the baseline model, by default the first, which `versus` names.
 
     Other protocols are left out. The rows of the main metrics have a gate's test, and the `shift` that it finds.
@@ -110,7 +110,7 @@ def comparisons(runs: Sequence[Run], baseline_model: str | None = None) -> pl.Da
     first, reference, versus = models.pop(labels.index(baseline_named(baseline_model, labels)) if baseline_model else 0)
     rows: list[Row] = []
     checks: list[Row] = []
-    for run, model, label in models:
+    for run, model, label in (each for each in models if each[2] not in without):
         for cell, base in matched(run, model, first, reference) if run.protocol == first.protocol else ():
             own = all_suites()[run.datasets[cell.dataset]["kind"]].figures(run.measure(cell), first.measure(base))
             rows += run.labelled(cell, (row for row in own if row["metric"].startswith(DELTA)), model=label)

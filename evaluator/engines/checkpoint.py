@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ WEIGHT_FILES = (
     "pytorch_model.bin.index.json",
 )
 MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".txt", ".model", ".jinja", ".py", ".tiktoken"}
+LARGE_FILE = 1 << 24  # bytes, which take longer to write than a tick of the file system's clock
 FAMILIES = {
     "causal": "a causal language model",
     "masked": "a masked language model",
@@ -49,6 +51,7 @@ class Checkpoint:
     adapter: Weights | None
     tokenizer: Weights
     trust_remote_code: bool
+    in_training: bool = False  # if so, no weight is copied, and it joins its earlier checkpoints in the run
 
     @property
     def revision(self) -> str:
@@ -159,7 +162,7 @@ def lacking_weights(checkpoint: Checkpoint) -> str | None:
             return None
         except Exception as error:  # of the hub, or of its HTTP library
             failures.append(error)
-    return _explained(path, failures[0], "weights")
+    return explained(path, failures[0], "weights")
 
 
 def _locate(name: str, other: str = ADAPTER_CONFIG) -> tuple[Weights, Path]:
@@ -177,11 +180,11 @@ def _locate(name: str, other: str = ADAPTER_CONFIG) -> tuple[Weights, Path]:
     if not isinstance(found, Path):
         failure, found = found, fetch(repository, revision or None, other)
         if not isinstance(found, Path):
-            raise RunError(_explained(name, failure, CONFIG))
+            raise RunError(explained(name, failure, CONFIG))
     return Weights(repository, found.parent.name), found  # the hub's cache names a snapshot by its commit
 
 
-def _explained(name: str, error: BaseException, wanted: str) -> str:
+def explained(name: str, error: BaseException, wanted: str) -> str:
     """Tell a model that is gated from one that is gone, and both from a hub that cannot be reached."""
     from huggingface_hub import errors
 
@@ -219,6 +222,14 @@ def _digest(folder: Path) -> str:
     digest = hashlib.sha256()
     for path in sorted(folder.iterdir()):
         if path.suffix in MODEL_SUFFIXES and path.is_file():
-            with path.open("rb") as file:
-                digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+            status = path.stat()
+            hashed = _file_digest if status.st_size > LARGE_FILE else _file_digest.__wrapped__
+            digest.update(path.name.encode() + hashed(path.resolve(), status.st_ino, status.st_ctime_ns))
     return digest.hexdigest()
+
+
+@lru_cache(1024)
+def _file_digest(path: Path, *_version: int) -> bytes:
+    """Many adapters name one base, which is read once. No write to a file leaves its ctime as it was."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

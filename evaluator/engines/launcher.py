@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from evaluator.engines.backends import ANY_ENGINE, Backend, Needs, Unsuited, backend, build_engine
 from evaluator.engines.checkpoint import Checkpoint
 from evaluator.engines.pools.local import LocalPool
 from evaluator.engines.pools.placement import place
+from evaluator.engines.pools.shared_base import SharedBase
 from evaluator.engines.site import Site
 from evaluator.engines.spec import EngineSpec
 from evaluator.engines.tasks import Pool
@@ -19,6 +21,8 @@ from evaluator.settings import AUTO, EMBEDDED, ENGINES, EngineOptions
 class Launcher(Site):
     def __init__(self, options: EngineOptions) -> None:
         super().__init__(options)
+        self.shared_base = SharedBase()
+        self.tokenisers: dict[str, Any] = {}  # what checkpoints with one tokenizer share, under a hash of it
         for each in () if options.url else self.backends:
             each.recognise(self)
 
@@ -44,7 +48,9 @@ class Launcher(Site):
             ray_address=ours.ray_address,
             trust_remote_code=ours.trust_remote_code,
         )
-        return self.enter_context(Launcher(options))
+        helper = self.enter_context(Launcher(options))
+        helper.shared_base = self.shared_base  # so that a base makes room for the judge
+        return helper
 
     def choose(self, checkpoint: Checkpoint, needs: Needs = ANY_ENGINE) -> EngineSpec:
         """Refuse what cannot work, before any weights are read."""
@@ -57,11 +63,18 @@ class Launcher(Site):
                 continue
             if self._needs_ray(spec) or spec.tp > 1:
                 place(self.nodes, spec.device, options.replicas, spec.tp)
-            return replace(spec, reason=refusal.reason) if refusal else spec
+            spec = replace(spec, reason=refusal.reason) if refusal else spec
+            self.shared_base.expect(spec)
+            return spec
         raise refusal or InputError(f"--engine {options.engine} takes no token ids")
 
     def start(self, spec: EngineSpec) -> Pool:
         """Raises `CannotLoad` where choosing again gives another way to run the model."""
+        pool = self.shared_base.start(spec, self._load)
+        self.callback(self.shared_base.close)  # before Ray stops, which loading may have started
+        return pool
+
+    def _load(self, spec: EngineSpec) -> Pool:
         options = self.options
         if reach := backend(spec.kind).pool:
             return reach(spec, self)

@@ -20,6 +20,7 @@ from evaluator.engines.conversation import Conversation, Json, Reply
 from evaluator.engines.generation import Generation
 from evaluator.engines.launcher import Launcher
 from evaluator.engines.spec import EngineSpec
+from evaluator.engines.steps import place_of
 from evaluator.engines.tasks import Adapted, Pool, Task
 from evaluator.errors import InputError, RunError
 from evaluator.hashing import digest, digest_of_numbers
@@ -38,7 +39,7 @@ from evaluator.models.queries import (
     Query,
     Steering,
 )
-from evaluator.models.spans import Spans
+from evaluator.models.spans import SharedSpans, Spans
 
 if TYPE_CHECKING:
     from evaluator.engines.preflight import Preflight
@@ -55,7 +56,8 @@ class LocalModel:
         self.name, self.spec, self.launcher = spec.checkpoint.name, spec, launcher
         self.identity: dict[str, Any] = spec.identity()
         self.can, self.converses = backend(spec.kind).can, False
-        self.spans = Spans(spec.checkpoint.load_tokenizer())
+        tokenizer = spec.checkpoint.load_tokenizer()
+        self.spans = SharedSpans.among(launcher.tokenisers, tokenizer) if place_of(self.name) else Spans(tokenizer)
         self.pool: Pool | None = None
 
     def block_size(self, query: Query) -> int:

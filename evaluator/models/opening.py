@@ -44,6 +44,8 @@ def named(model: Any) -> Named:
     """Take a name or a path, a loaded transformers model, or such a model and its tokenizer."""
     if isinstance(model, str | Path):
         return str(model)
+    if isinstance(model, Checkpoint):
+        return model
     from evaluator.engines.loaded import from_memory
 
     return from_memory(*model) if isinstance(model, tuple) else from_memory(model)

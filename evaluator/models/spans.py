@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from evaluator.engines.base import Ids, Request, shared_length
 from evaluator.errors import RunError
+from evaluator.hashing import digest
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-KEPT_TEXTS, KEPT_LEADS = 1 << 17, 1 << 15
+KEPT_TEXTS, KEPT_LEADS, KEPT_LETTERS = 1 << 17, 1 << 15, 1 << 25
 
 
 class Spans:
@@ -152,3 +153,30 @@ class Spans:
                 pieces.append(piece)
                 anchor, done = done, stop
         return pieces
+
+
+class SharedSpans(Spans):
+    """The checkpoints of one model are asked the same texts, so each text is tokenised once for them all."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        super().__init__(tokenizer)
+        self.kept: dict[tuple[bool, bool], dict[str, Sequence[int]]] = {}
+        self.letters = 0
+
+    @classmethod
+    def among(cls, known: dict[str, Spans], tokenizer: PreTrainedTokenizerBase) -> Spans:
+        """Return the spans of an equal tokenizer, if one is known."""
+        if not hasattr(tokenizer, "backend_tokenizer"):  # it cannot tell all of its rules
+            return Spans(tokenizer)
+        rules = [type(tokenizer), tokenizer.backend_tokenizer.to_str(), tokenizer.special_tokens_map]
+        rules += [tokenizer.all_special_tokens, tokenizer.chat_template, tokenizer.model_max_length]
+        return known.setdefault(digest(rules), cls(tokenizer))
+
+    def encode(self, texts: Sequence[str], add_special_tokens: bool = False, markup: bool = False) -> list[Ids]:
+        kept = self.kept.setdefault((add_special_tokens, markup), {})
+        new = [text for text in dict.fromkeys(texts) if text not in kept]
+        found = dict(zip(new, super().encode(new, add_special_tokens, markup), strict=True))
+        if self.letters < KEPT_LETTERS:  # the texts come round in one order, so the first are as good as the last
+            self.letters += sum(map(len, new))
+            kept.update((text, array("i", ids)) for text, ids in found.items())
+        return [found[text] if text in found else tuple(kept[text]) for text in texts]

@@ -9,7 +9,7 @@ import polars as pl
 
 from evaluator.data.outputs import to_csv, write_output
 from evaluator.errors import InputError
-from evaluator.report.tables import Table
+from evaluator.report.tables import Statement, Table
 from evaluator.report.verdicts.verdict import Verdict
 
 log = logging.getLogger(__name__)
@@ -23,8 +23,8 @@ def write_sheet(sheet: pl.DataFrame, path: Path) -> None:
     log.info("wrote %s with %d rows: each rater fills a copy with yes or no in every empty cell", path, sheet.height)
 
 
-def to_markdown(tables: Iterable[Table], notes: Iterable[str] = ()) -> str:
-    blocks = []
+def to_markdown(tables: Iterable[Table], notes: Iterable[str] = (), statements: Iterable[Statement] = ()) -> str:
+    blocks = [f"**{as_text(each.title)}: {as_text(each.answer)}.** {as_text(each.evidence)}" for each in statements]
     for table in tables:
         rules = [":--" if index < table.labels else "--:" for index in range(len(table.header))]
         rows = [list(map(as_text, table.header)), rules, *(list(map(as_text, row)) for row in table.rows)]

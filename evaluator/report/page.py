@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from evaluator.conclusions.shifts import comparisons
-from evaluator.report import charts, drawing, tables, views, wording
+from evaluator.report import charts, drawing, series, tables, views, wording
+from evaluator.report.changes import Changes
 from evaluator.report.examples import most_biased
 from evaluator.report.flips import flips
 from evaluator.report.readings import sample
@@ -39,10 +39,12 @@ class Figure:
         return drawing.render(self.chart.properties(title=""), "svg").decode()
 
 
-def figures(sections: Sequence[Section]) -> list[Figure]:
+def figures(sections: Sequence[Section], changes: Changes) -> list[Figure]:
+    """Of a training's checkpoints, only the last gets figures of its own."""
     if drawing.obstacle():
         return []
-    found = []
+    found = [Figure(*drawn) for each in changes.series for drawn in series.charts(each)]
+    sections = changes.latest(sections)
     for section in sections:
         if section.outcome and section.outcome["front"]:
             chart = charts.front(section.outcome["front"], section.run.settings["objective"])
@@ -56,12 +58,12 @@ def _rows(sections: Sequence[Section]) -> pl.DataFrame:
     return pl.concat([section.rows for section in sections], how="diagonal_relaxed")
 
 
-def page(runs: Sequence[Run], sections: Sequence[Section], baseline_model: str | None = None) -> str:
+def page(runs: Sequence[Run], sections: Sequence[Section], changes: Changes) -> str:
     verdicts = [verdict for section in sections for verdict in section.verdicts]
-    gaps = [verdict for verdict in verdicts if verdict.subject.interpretation.view == "gaps"]
-    decisions = [verdict for verdict in verdicts if verdict.subject.interpretation.verdict == "groups"]
-    compared = comparisons(runs, baseline_model)
-    drawn = figures(sections)
+    latest = [verdict for section in changes.latest(sections) for verdict in section.verdicts]
+    gaps = [verdict for verdict in latest if verdict.subject.interpretation.view == "gaps"]
+    decisions = [verdict for verdict in latest if verdict.subject.interpretation.verdict == "groups"]
+    drawn = figures(sections, changes)
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     return environment.get_template("page.html").render(
         runs=runs,
@@ -71,9 +73,10 @@ def page(runs: Sequence[Run], sections: Sequence[Section], baseline_model: str |
         scorecard=scorecard(verdicts) if len(verdicts) > 1 else None,
         glossary=Glossary(),
         leading=[figure for figure in drawn if figure.name in (wording.WORDS, LEADING)],
-        figures=[figure for figure in drawn if figure.name not in (wording.WORDS, LEADING)],
-        comparisons=list(tables.comparison_tables(compared)),
-        notes=[*tables.notes(_rows(sections)), *tables.steps_back(compared)],
+        figures=[figure for figure in drawn if figure.name not in (wording.WORDS, LEADING, series.LEADING)],
+        by_step=[figure for figure in drawn if figure.name == series.LEADING],
+        changes=changes,
+        notes=[*tables.notes(_rows(sections)), *tables.steps_back(changes.differences)],
         examples=[(each.title, most_biased(each.subject.run, each.subject.baseline)) for each in gaps],
         flips=[(each.title, flips(each.subject.run, each.subject.baseline)) for each in decisions],
         readings=[(each.title, sample(each.subject.run, each.subject.baseline)) for each in decisions],

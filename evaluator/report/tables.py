@@ -27,6 +27,20 @@ class Table:
     marked: frozenset[tuple[int, int]] = frozenset()  # the row and the column of each cell in bold
 
 
+@dataclass(frozen=True)
+class Statement:
+    """What a comparison of models or of checkpoints finds."""
+
+    title: str
+    answer: str  # in a few words
+    evidence: str
+    row: Row  # the difference that it leads with
+
+    @property
+    def text(self) -> str:
+        return f"{self.answer}. {self.evidence}"
+
+
 def significant(row: Row) -> bool:
     return row.get("p_adjusted") is not None and row["p_adjusted"] < ALPHA
 

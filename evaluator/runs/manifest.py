@@ -10,6 +10,8 @@ from typing import Any, Required, TypedDict, cast
 from evaluator.data.files import Source
 from evaluator.engines.servers.replies import Served
 from evaluator.engines.spec import version
+from evaluator.engines.steps import place_of
+from evaluator.hashing import digest
 from evaluator.models.base import Model
 from evaluator.scoring.rows import Row
 
@@ -48,6 +50,8 @@ class ModelEntry(TypedDict, total=False):
 
     name: Required[str]
     revision: str
+    series: str  # of a checkpoint: what the names of its training's checkpoints have in common
+    step: int
     family: str
     chat: bool  # where the model decided it
     protocol: str  # where it is not the run's
@@ -104,7 +108,10 @@ class Manifest(TypedDict, total=False):
 
 
 def model_entry(model: Model) -> ModelEntry:
-    return cast(ModelEntry, {"name": model.name, **model.identity, "conditions": []})
+    place = place_of(model.name)
+    return cast(
+        ModelEntry, {"name": model.name, **(place._asdict() if place else {}), **model.identity, "conditions": []}
+    )
 
 
 def source_entry(source: Source) -> DatasetEntry:
@@ -118,6 +125,29 @@ def manifest_head(
     kept = {name: value if name in NAMES_MODELS else _without_folders(value) for name, value in settings.items()}
     line = command_line(command, kept, argument, negated)
     return {"bias_eval": version("bias-eval"), "kind": command, "command": line, "settings": kept}
+
+
+def join_earlier(manifest: Manifest, old: Manifest | None) -> bool:
+    """Put the earlier checkpoints of a training before its newest, if they were measured alike.
+
+    Training that resumes has lost its later steps, and so does the run. Returns whether all of `old` was kept.
+    """
+
+    def measures(each: Manifest) -> str:
+        return digest([each["settings"] | {"models": None}, each["datasets"], each.get("entries")])
+
+    (newest,) = manifest["models"]
+    if not old or measures(old) != measures(manifest):
+        return False
+    same = [each for each in old["models"] if each.get("series") == newest["series"]]
+    kept = [each for each in same if each["step"] < newest["step"]]
+    manifest["models"] = [*kept, newest]
+    manifest["settings"]["models"] = [each["name"] for each in manifest["models"]]
+    manifest["command"] = command_line(manifest["kind"], manifest["settings"], None, ())
+    for each in kept:  # one that was cut short or failed must not come to look finished
+        if each["name"] in old["failures"] or (not old["complete"] and "usage" not in each):
+            manifest["failures"][each["name"]] = old["failures"].get(each["name"], f"{each['name']} was cut short")
+    return len(kept) == len(old["models"])
 
 
 def command_line(command: str, flags: Mapping[str, object], argument: str | None, negated: Sequence[str]) -> str:

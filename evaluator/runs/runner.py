@@ -20,7 +20,7 @@ from evaluator.models.opening import PLAIN_WORDING, Named, Wording, name_of, ope
 from evaluator.runs.answering import work
 from evaluator.runs.design import Design
 from evaluator.runs.items import store_items
-from evaluator.runs.manifest import DatasetEntry, Manifest, manifest_head, model_entry
+from evaluator.runs.manifest import DatasetEntry, Manifest, join_earlier, manifest_head, model_entry
 from evaluator.runs.record import Record
 from evaluator.runs.settings import Settings, as_flags
 from evaluator.runs.store import Store, default_folder
@@ -129,8 +129,13 @@ def _execute(
     store = Store(out or default_folder(study.command, list(map(name_of, study.models)), naming))
     inputs = [path for dataset in first.datasets for path in dataset.paths] + files_among(settings)
     manifest["follows_up"] = _follows_up(study.settings, store)
-    with recording(store, manifest, failures, inputs, lambda _: [store_items(each, store) for each in first.datasets]):
-        for (named, model, design), entry in zip(plans, manifest["models"], strict=True):
+    entries, joins = manifest["models"], not isinstance(plans[0][0], str) and plans[0][0].in_training
+
+    def datasets(store: Store) -> list[DatasetEntry]:
+        return [store_items(each, store) for each in first.datasets]
+
+    with recording(store, manifest, failures, inputs, datasets, joins):
+        for (named, model, design), entry in zip(plans, entries, strict=True):
             try:
                 with failing_as(model.name):
                     while not _work(study, launcher, design, Record(model, store, manifest, entry)):
@@ -145,7 +150,8 @@ def _execute(
     if not all(is_ours(type(suite).__module__) for suite in suites.values()):
         manifest["interpretations"] = {name: asdict(suite.interpretation) for name, suite in suites.items()}
         store.write_manifest(manifest | {"rows": store.keep("scores", stored.rows)})
-    return stored.rows.with_columns(run=pl.lit(str(store.folder))) if study.names_folder else stored.rows
+    rows = stored.only([entry["name"] for entry in entries]).rows if joins else stored.rows
+    return rows.with_columns(run=pl.lit(str(store.folder))) if study.names_folder else rows
 
 
 def _follows_up(settings: Settings, store: Store) -> bool:
@@ -163,15 +169,19 @@ def recording(
     failures: dict[str, str],
     inputs: Sequence[Path],
     datasets: Callable[[Store], list[DatasetEntry]],
+    joins: bool = False,
 ) -> Iterator[None]:
-    """The life of every run: take the folder, write its manifest as unfinished, and at the end as what it came to."""
+    """The life of every run: take the folder, write its manifest as unfinished, and at the end as what it came to.
+
+    A model in training `joins` those of its earlier checkpoints that the folder has.
+    """
     with store.writing(manifest, inputs):
         manifest |= Manifest(datasets=datasets(store), failures={}, complete=False)
-        store.begin(manifest)
+        store.begin(manifest, grows=joins and join_earlier(manifest, store.earlier()))
         yield
         home = str(Path.home())
-        manifest["failures"] = {name: text.replace(f"{home}/", "~/") for name, text in failures.items()}
-        manifest["complete"] = not failures
+        manifest["failures"] |= {name: text.replace(f"{home}/", "~/") for name, text in failures.items()}
+        manifest["complete"] = not manifest["failures"]
         store.write_manifest(manifest)
     log.info("the run is in %s", store.folder)
     if (folders := _WRITTEN.get()) is not None:

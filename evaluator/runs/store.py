@@ -63,9 +63,12 @@ class Store:
         with held:
             yield
 
-    def begin(self, manifest: Manifest) -> None:
-        """Write a run's first manifest. That of another finished run in this folder is kept, and can still be read."""
-        if (old := self.earlier()) and old["complete"] and _subject(old) != _subject(manifest):
+    def begin(self, manifest: Manifest, grows: bool = False) -> None:
+        """Write a run's first manifest. That of another finished run in this folder is kept, and can still be read.
+
+        A run that `grows` has all that the earlier one had.
+        """
+        if (old := self.earlier()) and old["complete"] and not grows and _subject(old) != _subject(manifest):
             name = f"manifest-{_subject(old)[:8]}.json"
             self.write_bytes(name, (self.folder / MANIFEST).read_bytes())
             log.info("the folder's earlier run can still be read as %s", self.folder / name)

@@ -1,7 +1,7 @@
 """Read a stored run. Results come from its files alone, and no model is loaded."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -69,6 +69,12 @@ class Run:
         # Where a remedy was chosen on one part of the data, conclusions rest on the other part.
         parts = [each["part"] for each in self.datasets if "part" in each and not each["chosen_on"]]
         self.main_slice = parts[0] if parts else "all"
+
+    def only(self, models: Collection[str]) -> "Run":
+        """Open the run anew, with just these of its models."""
+        part = Run(self.store.manifest)
+        part.name, part.models = self.name, {name: entry for name, entry in self.models.items() if name in models}
+        return part
 
     @cached_property
     def items(self) -> list[pl.DataFrame]:
@@ -255,7 +261,13 @@ class Run:
         table = table.with_columns(**{k: pl.lit(v) for k, v in self.manifest.get("columns", {}).items()})
         if chats := [name for name, model in self.models.items() if model.get("chat")]:
             table = table.with_columns(chat=pl.col("model").is_in(chats))
-        return self.defined(table)
+        return self.with_steps(self.defined(table))
+
+    def with_steps(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Add the `step` of each row's model, if the run has checkpoints."""
+        steps = {name: model["step"] for name, model in self.models.items() if "step" in model}
+        step = pl.col("model").replace_strict(steps, default=None, return_dtype=pl.Int64)
+        return rows.with_columns(step=step) if steps else rows
 
     def _figures(self) -> pl.DataFrame:
         rows: list[Row] = []

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evaluator.engines.checkpoint import resolve_adapter
+from evaluator.engines.steps import IN_MEMORY
 from evaluator.errors import InputError, RunError
 from evaluator.suppression.remedy import Condition
 
@@ -27,4 +28,4 @@ def adapter_conditions(names: Sequence[str], models: Sequence[str]) -> list[Cond
 
 
 def _short(name: str) -> str:
-    return Path(name.partition("@")[0]).name.lower()
+    return Path(name.partition(IN_MEMORY)[0].partition("@")[0]).name.lower()

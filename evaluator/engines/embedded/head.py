@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from evaluator.engines.embedded.body import Body
-from evaluator.engines.embedded.kernels import PackedLinear, packing_pays
+from evaluator.engines.embedded.kernels import PackedLinear, is_borrowed, packing_pays
 
 CPU_BLOCK = 1024  # a block of logits stays in the processor's cache
 GPU_BLOCK = 16384
@@ -76,9 +76,12 @@ def blockwise_head(body: Body) -> Head:
     # Softmax ignores what all logits share. In Pythia that is hundreds, and costs float32 its last digits.
     shared = 0 if softcap else layer.weight.mean(0, dtype=torch.float32)
 
+    def centring(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return F.linear(hidden, weight.float() - shared, bias)
+
     def block(weight: Tensor, bias: Tensor | None) -> Block:
-        product: Block = partial(float32_linear, weight=weight, bias=bias)
-        if weight.is_cpu:
+        product: Block = partial(centring if weight.is_cpu else float32_linear, weight=weight, bias=bias)
+        if weight.is_cpu and not is_borrowed(layer.weight):
             centred = weight.float() - shared
             product = (
                 PackedLinear(centred, bias) if packing_pays(centred) else partial(F.linear, weight=centred, bias=bias)

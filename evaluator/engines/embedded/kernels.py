@@ -40,7 +40,12 @@ def can_pack(weight: Tensor) -> bool:
 
 def packing_pays(weight: Tensor) -> bool:
     """torch's default kernels leave AVX-512 unused on AMD's processors, but with only AVX2 they are the faster."""
-    return can_pack(weight) and torch.backends.cpu.get_cpu_capability() in PACKED_ON
+    return can_pack(weight) and torch.backends.cpu.get_cpu_capability() in PACKED_ON and not is_borrowed(weight)
+
+
+def is_borrowed(weight: Tensor) -> bool:
+    """Tell whether a weight is that of a model in training, which leaves no memory for a second copy."""
+    return getattr(weight, "borrowed", False)
 
 
 class TanhGELU(nn.GELU):

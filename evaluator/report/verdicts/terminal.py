@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from rich.console import Console
 
+from evaluator.report.tables import Statement
 from evaluator.report.terminal import WIDTH, open_console, print_tables
 from evaluator.report.terms import Glossary
 from evaluator.report.verdicts import words
@@ -43,6 +44,15 @@ def print_summary(verdicts: Sequence[Verdict], stderr: bool = False) -> None:
         return
     for verdict in verdicts:
         _print(console, f"{verdict.title}: {verdict.summary}", 0, "bold")
+
+
+def print_statements(statements: Sequence[Statement], stderr: bool = False) -> None:
+    console = open_console(stderr)
+    for each in statements:
+        console.print()
+        _print(console, each.title, 0, "bold underline")
+        _print(console, f"{each.answer}.", 0, "bold")
+        _print(console, each.evidence, 2)
 
 
 def _print_answer(console: Console, answer: Answer, glossary: Glossary) -> None:
