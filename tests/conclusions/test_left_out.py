@@ -1,4 +1,4 @@
-"""Verdicts and gates on logs whose plain gap misleads, through the kinds of their cases or through what it leaves out."""
+"""Verdicts and gates on logs whose plain gap misleads, through their kinds of case or what it leaves out."""
 
 import numpy as np
 import polars as pl
