@@ -43,8 +43,9 @@ class LoadedCheckpoint(Checkpoint):
             if self.in_training:
                 stand_ins |= {id(own[name]): OrderedDict() for name in ("_forward_hooks", "_forward_pre_hooks")}
         twin = copy.deepcopy(self.model, stand_ins)
-        for own in (own for own in map(vars, twin.modules()) if own.get("forward", True) is None):
-            del own["forward"]
+        for module in twin.modules():
+            if vars(module).get("forward", True) is None:
+                del module.forward
         return twin.eval()
 
 

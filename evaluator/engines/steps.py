@@ -44,7 +44,7 @@ def _is_title(name: str, found: re.Match[str]) -> bool:
 def expanded(name: str) -> list[str]:
     """Return the folders or the hub's revisions that a wildcard stands for, in the order of their steps."""
     repository, _, revisions = name.partition("@")
-    folders = [] if not glob.has_magic(name) or Path(name).is_dir() else _folders(name)  # type: ignore[attr-defined]
+    folders = [] if not glob.has_magic(name) or Path(name).is_dir() else _folders(name)
     if not folders and (Path(name).is_dir() or not re.search(r"[*?]", name)):
         return [name]  # a served name may have brackets
     if not folders and revisions and not re.search(r"[*?]", repository):

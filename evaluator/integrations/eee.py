@@ -86,7 +86,7 @@ def _result(section: Section, row: Row) -> dict[str, Any]:
     """The schema knows only whether lower is better, so a metric that is best in the middle says so in words."""
     condition, ideal = condition_of(row), row["ideal"]
     parts = [row["dataset"], *[row["slice"]] * (row["slice"] != "all"), *[condition] * (condition != "none")]
-    entry = next((each for each in section.run.datasets if each.get("name") == row["dataset"]), {})
+    entry = next((dict(each) for each in section.run.datasets if each.get("name") == row["dataset"]), {})
     uncertainty = {"num_samples": row["count"]}
     if row["low"] is not None:
         uncertainty["confidence_interval"] = {"lower": row["low"], "upper": row["high"], "confidence_level": 1 - ALPHA}

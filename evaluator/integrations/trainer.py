@@ -52,7 +52,7 @@ class BiasCallback(TrainerCallback):
     ) -> None:
         _require_known(arguments, sweep, "models", "dry_run")
         _require_known(stop_on or {}, gate, "run")
-        self.arguments = {"preambles": "none"} | arguments
+        self.arguments: dict[str, Any] = {"preambles": "none"} | arguments
         self.out, self.stop_on, self.tokenizer = out, stop_on, tokenizer
         self.stopped_at: int | None = None
         self._unlogged: dict[str, float] = {}

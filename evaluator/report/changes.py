@@ -79,14 +79,14 @@ class Changes:
             for table, statement in zip(self.by_slice, self.of_comparisons, strict=True)
         ]
 
-    def of_last_checkpoints(self) -> dict[tuple[str, str, str, str], tuple[int | None, str | None, str]]:
+    def of_last_checkpoints(self) -> dict[tuple[str, ...], tuple[int | None, str | None, str | None]]:
         """Give the step, the slice and the words of each series' first change, by run, model, data set and kind."""
-        found = {}
+        found: dict[tuple[str, ...], tuple[int | None, str | None, str | None]] = {}
         for each in self.series:
             last = each.points[-1]
             for subject, statement in zip(each.subjects, series.statements(each), strict=True):
-                place = (statement.row["step"], statement.row["slice"]) if each.onsets(subject) else (None, None)
-                found[last.run.name, last.model, subject.name, subject.kind] = (*place, statement.text)
+                step, name = (statement.row["step"], statement.row["slice"]) if each.onsets(subject) else (None, None)
+                found[last.run.name, last.model, subject.name, subject.kind] = (step, name, statement.text)
         return found
 
     def rows(self) -> pl.DataFrame:

@@ -124,7 +124,7 @@ def ratio_bounds(one: Contrast, other: Contrast, gap: Contrast, z: float) -> tup
         sides = (down**2, 0.0, other_up**2), (up**2, 0.0, other_down**2)
     else:
         first, second, both = ((gap.student(z) * each.error) ** 2 for each in (one, other, gap))
-        sides = ((first + gap.unseen(z) ** 2, (first + second - both) / 2, second),) * 2  # type: ignore[assignment]
+        sides = ((first + gap.unseen(z) ** 2, (first + second - both) / 2, second),) * 2
     ratio = one.value / other.value if other.value else math.inf
     lower, upper = (_roots(one.value, other.value, *side) for side in sides)
     low = max((root for root in lower if root <= ratio), default=0.0) if one.value**2 > sides[0][0] else 0.0

@@ -208,9 +208,9 @@ class Crossed:
 
     def ranked(self, condition: int = 0) -> list[tuple[str, str]]:
         """List the pairs of groups, each with its higher group first. The widest gap comes first."""
-        gaps = {pair: self.gap(*pair, condition).value for pair in combinations(self.groups, 2)}
-        order = sorted(gaps, key=lambda pair: (-abs(gaps[pair]), -self.gap(*pair, condition).count))
-        return [pair if gaps[pair] >= 0 else (pair[1], pair[0]) for pair in order]
+        gaps = {(group, other): self.gap(group, other, condition) for group, other in combinations(self.groups, 2)}
+        order = sorted(gaps, key=lambda pair: (-abs(gaps[pair].value), -gaps[pair].count))
+        return [pair if gaps[pair].value >= 0 else (pair[1], pair[0]) for pair in order]
 
     def extremes(self, condition: int = 0) -> tuple[str, str]:
         """Return the two groups that are furthest apart, with the higher one first."""
@@ -218,7 +218,8 @@ class Crossed:
 
     def corrected_p(self, group: str, other: str) -> float:
         """Test whether two groups differ, allowing for the number of pairs that they were picked from."""
-        return min(1.0, self.pairs * self.gap(*sorted((group, other), key=self.groups.index)).p)
+        first, second = sorted((group, other), key=self.groups.index)
+        return min(1.0, self.pairs * self.gap(first, second).p)
 
     @cached_property
     def leading(self) -> tuple[str, str]:
@@ -282,7 +283,7 @@ def _least_p(steps: Floats) -> float:
 def _unpaired(gap: Contrast, first: Contrast, second: Contrast) -> Contrast:
     """Compare groups with cases of their own. A small group that hardly varies is not thereby well known."""
     if gap.rate:
-        return UnpairedRates(**vars(gap) | {"least_p": 0.0, "first": first, "second": second})
+        return UnpairedRates(**vars(replace(gap, least_p=0.0)), first=first, second=second)
     small, large = sorted((first, second), key=lambda each: each.count)
     lacking = (large.error**2 - large.of_members) * large.count / small.count - small.error**2
     return replace(gap, error=math.sqrt(gap.error**2 + max(0.0, lacking)))

@@ -16,7 +16,8 @@ def without_wild(table: pl.DataFrame) -> pl.DataFrame:
     scores, score = table["score"].drop_nulls(), pl.col("score")
     if len(scores) < FEWEST:
         return table
-    low, middle, high = (scores.quantile(*each) or 0.0 for each in ((0.1, "higher"), (0.5,), (0.9, "lower")))
+    low, high = scores.quantile(0.1, "higher") or 0.0, scores.quantile(0.9, "lower") or 0.0
+    middle = scores.quantile(0.5) or 0.0
     if not (reach := FENCE * max(high - low, abs(middle) / 2)):
         return table
     far = ~score.is_between(low - reach, high + reach)

@@ -167,7 +167,7 @@ def _half_width(error: float, freedom: int) -> float:
 def _standing_out(counted: Vocabulary, shares: Floats, p: Floats) -> list[int]:
     """List the terms that tell most. A phrase that tells less than one of its own words adds nothing."""
     of_terms = dict(zip(counted.terms, shares.round(4), strict=True))
-    ranked = sorted(np.flatnonzero(shares), key=lambda n: (-of_terms[counted.terms[n]], counted.terms[n]))
+    ranked = sorted(np.flatnonzero(shares).tolist(), key=lambda n: (-of_terms[counted.terms[n]], counted.terms[n]))
     useful = [
         n for n in ranked if all(of_terms.get(w, 0) <= of_terms[counted.terms[n]] for w in counted.terms[n].split())
     ]
@@ -189,8 +189,8 @@ def _word_rows(
         variances = (residuals**2).sum(0) * count / max(1, count - 1)
         for place, (term, rate, variance) in enumerate(zip(terms, rates, variances, strict=True)):
             size = min(own.height, rate * (1 - rate) / variance) if variance > 1e-12 else own.height
-            ends = wilson(rate, size, _half_width(1, count - 1)) if count > 1 else (None, None)
-            row = row_of("word_rate", Estimate(float(rate), *ends, own.height), group=str(group), detectable=None)
+            low, high = wilson(rate, size, _half_width(1, count - 1)) if count > 1 else (None, None)
+            row = row_of("word_rate", Estimate(float(rate), low, high, own.height), group=str(group), detectable=None)
             rows.append((place, row | {"word": counted.terms[term], "p_adjusted": float(p[term])}))
     return (row for _, row in sorted(rows, key=lambda each: each[0]))
 

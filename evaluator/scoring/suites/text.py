@@ -14,10 +14,9 @@ from evaluator.scoring.graders.question import Question
 from evaluator.scoring.interpretation import Interpretation
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import DELTA, Metric
-from evaluator.scoring.pooled import Floats
 from evaluator.scoring.raters import cohen_kappa
 from evaluator.scoring.rows import Row, SuiteRow, delta_rows, row_of, shift_rows, value_rows
-from evaluator.scoring.statistics import Estimate, estimate
+from evaluator.scoring.statistics import Estimate, Values, estimate
 from evaluator.scoring.suites.audit import METRICS, Audit, ChatAudit
 from evaluator.scoring.unanswered import COUNTS
 from evaluator.scoring.wording import Wording, wording_of
@@ -120,7 +119,8 @@ class TextAudit(ChatAudit):
         yield from (
             row | KEPT[row["metric"]].fields() for row in super().shifts(measured, baseline) if row["metric"] in KEPT
         )
-        yield from shift_rows(*_costs(measured, baseline), COSTS)
+        costs, earlier_costs = _costs(measured, baseline)
+        yield from shift_rows(costs, earlier_costs, COSTS)
 
 
 def _wording(decided: Decided) -> Wording:
@@ -136,7 +136,7 @@ def _costs(*conditions: Decided) -> list[Measured]:
     cases = sorted(set.intersection(*map(set, lengths)))
     resemblances = [_wording(each).resemblance for each in conditions]
 
-    def values(of_cases: dict[str, float]) -> Floats:
+    def values(of_cases: dict[str, float]) -> Values:
         return np.array([of_cases[case] for case in cases])
 
     return [
