@@ -1,12 +1,13 @@
 """A small seeded part of benchmarks/calibration.py."""
 
+import polars as pl
 import pytest
 
 from benchmarks.calibration import calibration, tidy
 
 
 def shares(rows):
-    return dict(rows.group_by("what").mean().select("what", "so").rows())
+    return dict(rows.group_by("what").agg(pl.mean("so")).rows())
 
 
 def test_random_designs_hold_their_levels():
