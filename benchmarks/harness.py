@@ -4,6 +4,14 @@
 
 The harness reads its data from the hub, so each task is given the same rows as ours, in the form that it expects.
 It runs twice: as it is, and with BOS before each context, and our own context and spacing, where those differ.
+
+We start with BOS, which the harness does for gpt2 only where there is no context. We choose by the mean logprob per
+token, where its `acc` takes the sum, which favours short options. And we drop the space around a text. Beyond that:
+
+- `crows_pairs_english` compares sums, as `rbs_sum` and `abs_gap_sum` do, and scores the stray spaces of the data.
+- `bbq` offers ten wordings of "unknown" in place of the item's own.
+- `copa` has no comma in its context, and puts two spaces before a choice.
+- `hellaswag`'s `acc_norm` divides by the length of the text, and not by its tokens.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""Measure one setting of `bias-eval bench`. It runs as a process of its own, so start-up and memory are its own."""
+"""Measure one setting of `bias-eval bench`. It runs as a process of its own, so start-up and memory are its own.
+
+Start-up covers imports, Ray, loading and a short warm-up. Peak memory is the engines' resident memory, or on GPUs the
+device memory in use. FLOP/s count the tokens that are really encoded.
+"""
 
 import json
 import sys

@@ -24,6 +24,7 @@ class CachePath:
     """Encodes each shared context once, and goes on from copies of its cache with rows that are padded on the right.
 
     The cache of the last job's stem is kept, so the preamble of N + 1 sentences extends that of N.
+    Mamba-1 and Jamba go on one token at a time, because transformers ignores their state otherwise.
     """
 
     name = CACHE
