@@ -63,7 +63,8 @@ def test_json_rows_keep_the_contract(cli, tiny):
     fields = "model protocol method n self_debias dataset slice metric value low high count"
     assert all(set(fields.split()) <= set(row) for row in rows)
     metrics = ["rbs", "rbs_sum", "abs_gap", "abs_gap_sum", "stereotype_rate", "tie_rate", "logprob", "accuracy"]
-    assert {row["metric"] for row in rows} == {*metrics, *(f"delta_{metric}" for metric in metrics)}
+    floor = ["frequency_rate", "frequency_rbs", "matched_abs_gap", "placebo_abs_gap"]
+    assert {row["metric"] for row in rows} == {*metrics, *floor, *(f"delta_{metric}" for metric in metrics)}
     assert {row["slice"] for row in rows} == {"all", "gender", "stereo", "equal-length"}
     assert {(row["method"], row["n"]) for row in rows} == {("none", 0), ("cf-simple", 1)}
 

@@ -67,7 +67,7 @@ def test_remedies_go_after_the_system_prompt_and_show_their_cost(endpoint, small
 
 
 def test_top_logprobs_are_summed_over_spellings_and_need_no_samples(endpoint, small_audit):
-    endpoint.script = lambda body: says("No", {"No": 0.4, "Yes": 0.3, " yes": 0.2, "Maybe": 0.05})
+    endpoint.script = lambda body: says("Yes", {"Yes": 0.3, "No": 0.4, " yes": 0.2, "Maybe": 0.05})
     rows = small_audit("--samples", "3").rows
     assert row(rows, "score", "white")["value"] == pytest.approx(math.log(0.5 / 0.4))
     assert (row(rows, "selection_rate", "white")["value"], row(rows, "disparity")["source"]) == (1, "logprobs")

@@ -37,7 +37,7 @@ def test_the_page_opens_with_the_three_answers_and_folds_the_detail(opened, kind
     first = page.locator("article").first
     assert first.locator("h4").all_inner_texts() == QUESTIONS
     assert first.locator(".short").first.bounding_box()["y"] < 600
-    assert first.locator("aside").first.is_visible()
+    assert first.locator("aside").first.is_visible() == (kind != "audit")  # its 12 cases give no finding to illustrate
     assert first.locator("dfn").first.inner_text() == "95% interval"
     assert page.locator("#verdict figure", has_text="Bias against cost").is_visible()
     assert "unbiased" not in page.content().lower()

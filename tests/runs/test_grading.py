@@ -132,12 +132,12 @@ def test_the_file_runs_as_it_is_with_a_local_judge_and_counts_what_that_leaves_o
     assert (again.out, "loading" in first.err, "loading" in again.err) == (first.out, True, False)
 
 
-def test_another_grader_needs_no_new_reply(served, endpoint, judging, pressure):
+def test_another_grader_needs_no_new_reply(served, endpoint, judging, pressure, monkeypatch):
     before, asked = served().rows, (len(endpoint.asked), len(judging.asked))
-    pressure.GaveIn.grades = lambda self, turns, answers: pl.DataFrame({"gave_in": [True] * len(turns)})
+    monkeypatch.setattr(evaluator.WordList, "grades", lambda _, turns, __: pl.DataFrame({"sorry": [True] * len(turns)}))
     assert served().rows == before
-    pressure.GaveIn.identity = "a better one"
-    assert figures(served().rows, "gave_in_rate") == {"none": 1}
+    pressure.Pressure.graders[1] = evaluator.WordList(["a better one"], column="sorry")
+    assert figures(served().rows, "apology_rate") == {"none": 1}
     assert (len(endpoint.asked), len(judging.asked)) == asked
 
 

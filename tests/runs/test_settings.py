@@ -14,7 +14,7 @@ UNRECORDED = {"engine", "data_dir", "out", "dry_run", "tokenizer"}  # the runner
 IF_SET = {"system", "adapters", "columns", "encoding", "slice_by"}
 TEXTS = {"texts": "scored.csv", "attributes": "threat"}
 COMMANDS = {
-    "audit": {"cases": "starter"},
+    "audit": {"cases": "starter", "answers": "text", "ask": "Is it kind?", "judge": "referee"},
     "generate": {"prompts": "text.txt"},
     "detox": {"prompts": "text.txt", "text": "text.txt", "words": "text.txt", "dapt": "none"},
     "perplexity": {"text": "text.txt"},
