@@ -35,9 +35,8 @@ def write_records(folder: Path, sections: Sequence[Section]) -> None:
 
 def _records(folder: Path, sections: Sequence[Section]) -> Iterator[tuple[Path, bytes]]:
     """Yield a file for each model and data set. The same results get the same name, so no second copy piles up."""
-    now = str(time.time())
     for section in sections:
-        model = _model(section)
+        model, now = _model(section), str(time.time())  # the time tells apart the revisions that share an id
         for (dataset,), rows in figures(section).group_by("dataset", maintain_order=True):
             own = [row for row in rows.to_dicts() if row["ideal"] is not None and not row["metric"].startswith(DELTA)]
             if not own:
@@ -72,8 +71,12 @@ def _model(section: Section) -> dict[str, Any]:
     }
     details |= _texts(entry, ("revision", "step", "dtype"))
     developer, slash, own = name.partition("@")[0].rpartition("/")
-    on_the_hub = slash and "/" not in developer and not Path(developer, own).exists()
+    on_the_hub = slash and "/" not in developer and "sha256:" not in entry.get("revision", "")  # as a folder has
     owner = developer if on_the_hub else UNKNOWN if is_served else "local"
+    if owner == UNKNOWN:
+        log.warning(
+            "%s is filed under %s, as its developer is not known: mend its id before you submit it", name, owner
+        )
     return {
         "name": name,
         "id": f"{_folder_name(owner)}/{_folder_name(own)}",

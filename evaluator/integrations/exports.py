@@ -1,15 +1,19 @@
 """What the exports to other tools have in common."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import polars as pl
 
 from evaluator.errors import InputError
+from evaluator.hashing import digest
 from evaluator.report.sections import Section
 from evaluator.scoring.rows import Row, condition_of
 
-OF_GROUPS = ("group", "answer", "source")  # the fields that tell an audit's rows of one metric apart
+OF_GROUPS = ("group", "answer", "source", "word")  # the fields that tell an audit's rows of one metric apart
+NAMING = ("kind", "dataset", "metric", "method", "n", "self_debias", "slice", *OF_GROUPS)
+LONGEST_KEY = 230  # MLflow allows 250 characters, and a hash and /high may follow
 
 
 def figures(section: Section) -> pl.DataFrame:
@@ -22,7 +26,19 @@ def figures(section: Section) -> pl.DataFrame:
     return rows
 
 
-def key_of(row: Row) -> str:
+def keyed(rows: pl.DataFrame) -> list[tuple[str, Row]]:
+    """Give each row a key of its own. Those whose names come out alike, once spelt plainly and cut, get a hash."""
+    found = defaultdict(list)
+    for row in rows.to_dicts():
+        found[_key_of(row)[:LONGEST_KEY].rstrip("/")].append(row)
+    return [
+        (key if len(own) == 1 else f"{key}-{digest([row.get(name) for name in NAMING])[:6]}", row)
+        for key, own in found.items()
+        for row in own
+    ]
+
+
+def _key_of(row: Row) -> str:
     """Name a figure for a tracker, as bias/DATA/METRIC and then any condition, slice and group."""
     condition = condition_of(row).replace("λ=", "self-debias ").replace("=", "")
     parts = ["bias", row["dataset"], row["metric"], condition * (condition != "none")]

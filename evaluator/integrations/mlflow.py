@@ -8,15 +8,11 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from evaluator.errors import InputError, RunError, one_line
-from evaluator.hashing import digest
-from evaluator.integrations.exports import OF_GROUPS, figures, key_of, plain, public_name
+from evaluator.integrations.exports import figures, keyed, plain, public_name
 from evaluator.report.sections import Section
-from evaluator.scoring.rows import Row
 
 log = logging.getLogger(__name__)
 
-LONGEST_KEY = 230  # MLflow allows 250 characters, and a hash and /high may follow
-NAMING = ("kind", "dataset", "metric", "method", "n", "self_debias", "slice", *OF_GROUPS)
 JOINED_RUN = "MLFLOW_RUN_ID"
 
 
@@ -37,7 +33,7 @@ def log_results(sections: Sequence[Section], page: str) -> None:
         metrics = [
             Metric(key + suffix, row[field], now, row.get("step") or 0)
             for section in own
-            for key, row in _keyed(figures(section).to_dicts())
+            for key, row in keyed(figures(section))
             for field, suffix in (("value", ""), ("low", "/low"), ("high", "/high"))
             if row[field] is not None
         ]
@@ -60,15 +56,3 @@ def _by_training(sections: Sequence[Section]) -> dict[tuple[str, str], list[Sect
     for each in sections:
         found[each.run.name, str(each.run.models[each.model].get("series", each.model))].append(each)
     return found
-
-
-def _keyed(rows: list[Row]) -> list[tuple[str, Row]]:
-    """Rows that differ only in letters that a key cannot have, or beyond its length, get a hash in their keys."""
-    found = defaultdict(list)
-    for row in rows:
-        found[key_of(row)[:LONGEST_KEY].rstrip("/")].append(row)
-    return [
-        (key if len(own) == 1 else f"{key}-{digest([row.get(name) for name in NAMING])[:6]}", row)
-        for key, own in found.items()
-        for row in own
-    ]

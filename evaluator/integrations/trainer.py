@@ -3,7 +3,6 @@
 import inspect
 import logging
 import random
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,10 +19,10 @@ from evaluator.commands.gate import gate
 from evaluator.commands.sweep import sweep
 from evaluator.engines.loaded import SWEEP_INSTEAD, from_memory, require_whole
 from evaluator.errors import InputError, RunError, one_line
+from evaluator.integrations.exports import keyed
 from evaluator.report.checks import gate_lines
 from evaluator.runs.compare import baseline_named
 from evaluator.runs.stored import Run
-from evaluator.scoring.rows import condition_of
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +92,9 @@ class BiasCallback(TrainerCallback):
         with _keeping_random_state(trainer.args.device):
             model = from_memory(trainer.model, getattr(tokenizer, "tokenizer", tokenizer))  # a processor holds one
             rows = sweep(replace(model, name=name, in_training=True), out=out, **self.arguments)
-            return Outcome(dict(_figures(rows)), None if self.stop_on is None else _failed(out, name, self.stop_on))
+            whole = rows.filter(pl.col("value").is_finite(), slice="all")
+            figures = {key: row["value"] for key, row in keyed(whole)}
+            return Outcome(figures, None if self.stop_on is None else _failed(out, name, self.stop_on))
 
 
 def _failed(out: str | Path, name: str, arguments: Mapping[str, Any]) -> str | None:
@@ -106,14 +107,6 @@ def _failed(out: str | Path, name: str, arguments: Mapping[str, Any]) -> str | N
         arguments["baseline"] = run.only([baseline_named(arguments.pop("baseline_model"), list(run.models))])
     checks = gate(run.only([name]), **arguments)
     return None if checks["passed"].all() else "\n".join(gate_lines(checks))
-
-
-def _figures(rows: pl.DataFrame) -> Iterator[tuple[str, float]]:
-    """Name each figure on a whole data set, with the letters that MLflow takes."""
-    for row in rows.filter(slice="all").to_dicts():
-        condition = condition_of(row).replace("λ=", "self-debias ").replace("=", "")
-        parts = ["bias", row["dataset"], row["metric"], *([condition] if condition != "none" else [])]
-        yield "/".join(re.sub(r"[^\w.-]+", "-", part) for part in parts), row["value"]
 
 
 def _log(trainer: Trainer, figures: Mapping[str, float]) -> None:

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import evaluator
+from tests import models
 
 TESTS = Path(__file__).parents[1]
 VALIDATOR = TESTS.parent / ".venv-eee/bin/python"
@@ -39,19 +40,38 @@ def test_the_half_that_a_search_chose_on_is_left_out():
     assert {each["score_details"]["details"]["slice"] for each in results("out").values()} == {"held-out"}
 
 
+def test_a_checkpoint_stays_local_once_its_folder_is_gone():
+    evaluator.sweep(models.save("out/checkpoint-1"), pairs="starter:6", tasks="none", preambles="none", out="run")
+    shutil.rmtree("out")
+    evaluator.make_report("run", eee="records")
+    assert [path.parent for path in Path("records").rglob("*.json")] == [
+        Path("records/data/starter/local/checkpoint-1")
+    ]
+
+
+def test_each_revision_has_a_record_of_its_own(letters):
+    evaluator.make_report(letters, eee="out")
+    records = [json.loads(path.read_text()) for path in Path("out/data/decisions/acme/writer").glob("*.json")]
+    assert len({record["evaluation_id"] for record in records}) == 2
+    assert {record["model_info"]["additional_details"]["step"] for record in records} == {"1", "2"}
+
+
 @pytest.mark.system
 @pytest.mark.skipif(not VALIDATOR.exists(), reason="needs Every Eval Ever's validator: run `make .venv-eee/ready`")
-def test_every_eval_evers_own_validator_takes_the_records(exported):
+def test_every_eval_evers_own_validator_takes_the_records(exported, letters, caplog):
     def validate():
         command = [VALIDATOR, "-m", "every_eval_ever.validate", "--format", "json", "data/*/*/*/*.json"]
         return subprocess.run(command, capture_output=True, text=True)
 
     stored = [TESTS / "format_2" / name for name in ("audit", "mitigate", "search", "sweep")]
     stored += [TESTS / "format_1" / name for name in ("detox", "diagnose", "rba")]
-    for run in (exported, *(shutil.copytree(each, each.name) for each in stored)):
+    for run in (exported, letters, *(shutil.copytree(each, each.name) for each in stored)):
         evaluator.make_report(run, eee=".")
     files, done = list(Path("data").rglob("*.json")), validate()
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert len(json.loads(done.stdout)) == len(files) > len(stored)
+    assert done.returncode == 2, done.stdout + done.stderr  # valid, with warnings
+    found = json.loads(done.stdout)
+    assert len(found) == len(files) > len(stored)
+    assert [Path(each["file"]).parent for each in found if each["warnings"]] == [Path("data/cases/unknown/screener")]
+    assert caplog.text.count("its developer is not known") == 1
     files[0].write_text(files[0].read_text().replace('"lower_is_better"', '"lower"'))
     assert validate().returncode == 1

@@ -65,6 +65,15 @@ def test_checkpoints_are_the_steps_of_the_run_that_is_named(logged, monkeypatch)
     )
 
 
+def test_a_word_of_free_text_keeps_its_name_over_the_steps(letters, logged):
+    client, runs = logged
+    evaluator.make_report(letters, mlflow=True)
+    (run,) = runs()
+    assert run.data.metrics["bias/decisions/word_rate/group-women/word-gentle-soul"] == 1
+    assert {each.step for each in client.get_metric_history(run.info.run_id, "bias/decisions/text_disparity")} == {1, 2}
+    assert evaluator.verdicts(letters)["changed_at"].to_list() == [None, 2]
+
+
 def test_a_store_that_fails_is_named_in_one_line(exported, cli, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "no-such-kind://store")
     outcome = cli("report", exported, "--mlflow")
