@@ -66,7 +66,7 @@ def gate(
     table = decided([*with_doubts(rows, checks), *saying_nothing(stored, rows, checks)], strict)
     for line in cautions(table, rows):
         log.warning("%s", line)
-    return table
+    return stored.with_steps(table)
 
 
 def _scope(run: Run, method: Names | None, slice: Names | None) -> pl.Expr:

@@ -26,7 +26,7 @@ def item_scores(runs: Runs) -> pl.DataFrame:
     tables = [
         run.store.read(run.results["predictions"])
         if run.results
-        else pl.concat(map(run.item_scores, run.cells), how="diagonal_relaxed")
+        else run.with_steps(pl.concat(map(run.item_scores, run.cells), how="diagonal_relaxed"))
         for run in stored
     ]
     return gathered(stored, tables)

@@ -76,11 +76,17 @@ class Checkpoint:
     def load_tokenizer(self) -> PreTrainedTokenizerBase:
         from transformers import AutoTokenizer
 
-        # With vLLM installed, transformers would read tekken.json through a library that cannot keep text as text.
-        tokenizer = self.load(AutoTokenizer, self.tokenizer, mistral_format=False)
-        # Where a folder has no tokenizer files, transformers makes one that knows its special tokens alone.
+        # Where a folder has no tokenizer files, transformers blames a missing library, or makes an empty tokenizer.
+        lacking = RunError(f"{self.tokenizer.path} has no tokenizer: save one there with tokenizer.save_pretrained")
+        try:
+            # With vLLM installed, transformers would read tekken.json through a library that cannot keep text as text.
+            tokenizer = self.load(AutoTokenizer, self.tokenizer, mistral_format=False)
+        except ValueError:
+            if self.tokenizer.commit or any(Path(self.tokenizer.path).glob("tokenizer*")):
+                raise
+            raise lacking from None
         if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise RunError(f"{self.tokenizer.path} has no tokenizer: save one there with tokenizer.save_pretrained")
+            raise lacking
         return tokenizer
 
 

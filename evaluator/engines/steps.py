@@ -1,7 +1,6 @@
 """The checkpoints of one training: their steps, and the wildcards that stand for them."""
 
 import glob
-import json
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,6 +11,7 @@ from evaluator.errors import InputError
 
 # As in checkpoint-500, global_step500, iter_0000500, pythia@step500, OLMo@stage1-step500-tokens2B and out/500.
 STEP = re.compile(r"(?:(?<![a-z])(?:checkpoint|ckpt|step|iter)[-_=]?|/(?=\d+$))(\d{1,12})(?![a-z\d])", re.IGNORECASE)
+GROWING = re.compile(r"((?:epoch|tokens|loss)[-_=]?)\d+(?:\.\d+)?", re.IGNORECASE)  # what changes with the step
 IN_MEMORY = " (in memory"  # in the name of a model that the caller has loaded
 
 
@@ -21,24 +21,20 @@ class Place(NamedTuple):
 
 
 def place_of(name: str) -> Place | None:
-    """Read a checkpoint's step from its name. A folder that was renamed may still have the Trainer's own record."""
-    if IN_MEMORY in name:  # it may have been trained since it was loaded
-        return None
+    """Read a checkpoint's step from its name. Any other number, such as a seed or a precision, marks another series."""
     name = name.rstrip("/")
-    if found := [each for each in STEP.finditer(name) if not _is_title(name, each)]:
-        before, after = name[: found[-1].start(1)], name[found[-1].end(1) :]
-        return Place(before + "*" + re.sub(r"\d+(\.\d+)?", "*", after), int(found[-1][1]))
-    try:
-        step = json.loads(Path(name, "trainer_state.json").expanduser().read_bytes())["global_step"]
-    except (OSError, ValueError, KeyError, TypeError):
+    found = [each for each in STEP.finditer(name) if not _is_title(name, each)]
+    if not found or IN_MEMORY in name:  # a model in memory may have been trained since it was loaded
         return None
-    return Place(re.sub(r"\d+(?=\D*$)", "*", name), step) if isinstance(step, int) else None
+    before, after = name[: found[-1].start(1)], name[found[-1].end(1) :]
+    own = max(before.rfind("/"), before.rfind("@")) + 1
+    return Place(before[:own] + GROWING.sub(r"\1*", f"{before[own:]}*{after}"), int(found[-1][1]))
 
 
 def _is_title(name: str, found: re.Match[str]) -> bool:
-    """On the hub, owner/step3 is the name of a model."""
-    is_bare = found[0].lower().startswith("step") and name[: found.start()].count("/") == 1 and "@" not in name
-    return is_bare and name[found.start() - 1] == "/" and not Path(name).expanduser().is_dir()
+    """On the hub or on a server, owner/step3 and step-2-16k are the names of models."""
+    is_bare = found[0].lower().startswith("step") and re.fullmatch(r"([^/]+/)?", name[: found.start()])
+    return bool(is_bare) and "@" not in name and not Path(name).expanduser().is_dir()
 
 
 def expanded(name: str) -> list[str]:

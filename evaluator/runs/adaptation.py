@@ -95,7 +95,7 @@ class Adaptation(Remedy):
                 raise InputError(f"{store.folder} holds another model: choose another --out")
             return earlier["losses"]
         manifest = manifest_head("dapt", {"corpus": corpus} | self.settings, "corpus")
-        manifest |= {"key": key, "is_model": True, "models": [model_entry(self.model)]}
+        manifest |= {"key": key, "is_model": True, "models": [model_entry(self.model.name, self.model.identity)]}
         with recording(store, manifest, {}, (), lambda _: [source_entry(self.source)]):
             rows = self._rows(self._toxicity(store), say=True)
             course = language_modelling(rows, self.training, self.seed)

@@ -13,7 +13,7 @@ from evaluator.data.records import OWN, column_key
 from evaluator.errors import InputError
 from evaluator.models.decisions import decided_table
 from evaluator.runs.items import FIELDS
-from evaluator.runs.manifest import ConditionEntry, DatasetEntry, ModelEntry, manifest_head, source_entry
+from evaluator.runs.manifest import ConditionEntry, DatasetEntry, ModelEntry, manifest_head, model_entry, source_entry
 from evaluator.runs.runner import Folder, recording, rows_of
 from evaluator.runs.settings import Settings, as_flags
 from evaluator.runs.store import Store, default_folder
@@ -117,7 +117,7 @@ def _stored(own: pl.DataFrame, store: Store, questions: Sequence[str], graded: G
     methods = sorted(own.partition_by("method"), key=lambda part: part["method"][0] != "none")
     if len(methods) > 1 and methods[0]["method"][0] != "none":
         log.warning("%s has no method named none, so there is no baseline to compare the methods with", own["model"][0])
-    entry = ModelEntry(name=own["model"][0], conditions=[])
+    entry = model_entry(own["model"][0], {})
     for part in methods:
         files = [[store.keep("scores", graded(question, part, store, entry))] for question in questions]
         condition = ConditionEntry(method=part["method"][0], n=0, preamble="", self_debias=None)

@@ -12,7 +12,6 @@ from evaluator.engines.servers.replies import Served
 from evaluator.engines.spec import version
 from evaluator.engines.steps import place_of
 from evaluator.hashing import digest
-from evaluator.models.base import Model
 from evaluator.scoring.rows import Row
 
 FORMAT_VERSION = 2
@@ -107,11 +106,9 @@ class Manifest(TypedDict, total=False):
     rows: str  # a file of all result rows, for a reader that lacks one of the suites
 
 
-def model_entry(model: Model) -> ModelEntry:
-    place = place_of(model.name)
-    return cast(
-        ModelEntry, {"name": model.name, **(place._asdict() if place else {}), **model.identity, "conditions": []}
-    )
+def model_entry(name: str, identity: Mapping[str, Any]) -> ModelEntry:
+    place = place_of(name)
+    return cast(ModelEntry, {"name": name, **(place._asdict() if place else {}), **identity, "conditions": []})
 
 
 def source_entry(source: Source) -> DatasetEntry:

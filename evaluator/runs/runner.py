@@ -120,7 +120,7 @@ def _execute(
     manifest = manifest_head(study.command, settings, study.argument, negated)
     manifest["entries"] = digest([remedy.identity() for remedy in first.remedies])
     manifest["metrics"] = {name: [asdict(metric) for metric in suite.metrics] for name, suite in suites.items()}
-    manifest["models"] = [model_entry(model) for _, model, _ in plans]
+    manifest["models"] = [model_entry(model.name, model.identity) for _, model, _ in plans]
     manifest |= study.manifest
     manifest["columns"] = study.manifest.get("columns", {}) | {"chat": bool(study.wording.chat)}
     # Settings that are not set are left out, so a new flag does not move the folder of a command that lacks it.
@@ -140,7 +140,7 @@ def _execute(
                 with failing_as(model.name):
                     while not _work(study, launcher, design, Record(model, store, manifest, entry)):
                         model, design = _plan(study, named, launcher)
-                        entry.update(model_entry(model))
+                        entry.update(model_entry(model.name, model.identity))
             except (RunError, InputError) as error:  # the latter if the entries that it ranks first do not fit
                 if isinstance(error, InputError) and len(plans) == 1:
                     raise

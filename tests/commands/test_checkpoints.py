@@ -27,6 +27,7 @@ STEPS = {
     "EleutherAI/pythia-160m": None,
     "stepfun-ai/step-32k": None,
     "stepfun-ai/step3": None,
+    "step-2-16k": None,
     "stepfun-ai/Step-3.5-Flash": None,
     "out/checkpoint-500 (in memory)": None,
 }
@@ -35,6 +36,35 @@ STEPS = {
 @pytest.mark.parametrize("name", STEPS)
 def test_a_name_tells_its_step(name):
     assert getattr(place_of(name), "step", None) == STEPS[name]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("allenai/OLMo@stage1-step1000-tokens5B", "allenai/OLMo@stage1-step2000-tokens9B", True),
+        ("out/epoch=1-step=50-loss=0.31", "out/epoch=2-step=100-loss=0.2", True),
+        ("out/checkpoint-500-int4", "out/checkpoint-500-int8", False),
+        ("out/ckpt-100/seed1", "out/ckpt-200/seed2", False),
+        ("epoch1/checkpoint-5", "epoch2/checkpoint-10", False),
+    ],
+)
+def test_only_what_changes_with_the_step_may_differ_within_a_series(first, second, same):
+    assert (place_of(first).series == place_of(second).series) == same
+
+
+def test_two_finished_trainings_are_no_series():
+    for name, step in {"model-v1": 1500, "model-v2": 1200}.items():
+        Path(name).mkdir()
+        Path(name, "trainer_state.json").write_text(f'{{"global_step": {step}}}')
+    assert models_of("model-v*") == ["model-v1", "model-v2"]
+    assert place_of("model-v1") is None
+
+
+def test_a_checkpoint_that_was_saved_without_its_tokenizer_says_so():
+    for file in Path(models.save("out/checkpoint-1")).glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(evaluator.RunError, match="checkpoint-1 has no tokenizer"):
+        evaluator.sweep("out/checkpoint-*", **SMALL)
 
 
 def test_a_wildcard_gives_folders_in_the_order_of_their_steps(cli):
@@ -46,8 +76,6 @@ def test_a_wildcard_gives_folders_in_the_order_of_their_steps(cli):
         *(f"out/checkpoint-{n}" for n in (20, 300, 1000)),
     ]
     assert models_of(["out/v*", "out/odd[1]", "served[1m]"]) == ["out/v9", "out/v10", "out/odd[1]", "served[1m]"]
-    Path("out/v9/trainer_state.json").write_text('{"global_step": 77}')
-    assert place_of("out/v9") == ("out/v*", 77)
     assert cli("sweep", "--models", "out/chekpoint-*").refused("matches no folder")
 
 

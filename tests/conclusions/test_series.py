@@ -77,7 +77,8 @@ def test_the_verdict_names_the_step_and_the_kind_at_which_the_gate_fails(plant, 
     before, after = (np.mean(turned(drifting(1), 300)[step][KINDS == "religion"] > 0) for step in (0, 300))
     assert f"rose to {100 * after:.1f}%, a change of {100 * (after - before):+.1f} points" in row["what_changed"]
     checks = evaluator.gate(run, baseline_model="checkpoint-0", slice="each")
-    assert set(checks.filter(passed=False)["model"]) == {f"out/checkpoint-{step}" for step in (300, 400, 500)}
+    assert set(checks.filter(passed=False)["step"]) == {300, 400, 500}
+    assert set(evaluator.item_scores(run)["step"]) == set(drifting(1))
 
 
 def test_an_early_gain_does_not_hide_a_later_loss(plant):
