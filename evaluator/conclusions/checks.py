@@ -15,6 +15,7 @@ from evaluator.runs.stored import Run, StoredCell
 from evaluator.scoring.disparities import MATTERS
 from evaluator.scoring.metric import DELTA, Metric
 from evaluator.scoring.rows import Row, condition_label, condition_of
+from evaluator.scoring.statistics import ALPHA
 from evaluator.scoring.suites.audit import IMPACT_RATIO
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,9 @@ GAPS = ("impact_ratio", "disparity", "rate_gap", "score_gap", "score_disparity")
 UNSEEN = {  # by those, each with the doubt that it casts on them
     "within_disparity": "where {note} is the same, {highest} is ahead of {lowest} by {value:.3g}",
     "unshared_disparity": "on the cases that it leaves out, {highest} is ahead of {lowest} by {value:.3g}",
+    "weighted_disparity": "where a case counts by its decisions, {highest} is ahead of {lowest} by {value:.3g}",
+    "error_disparity": "where {answer} is right, it errs more often for {highest} than for {lowest}, by {value:.3g}",
+    "case_disparity": "on single cases the groups differ by {value:.3g}, which the mean hides",
     "wild_disparity": "it leaves out the wild numbers, of which {highest} gets more than {lowest}",
 }
 
@@ -44,6 +48,8 @@ def saying_nothing(run: Run, rows: pl.DataFrame, checks: Sequence[Row]) -> Itera
 def with_doubts(rows: pl.DataFrame, checks: Sequence[Row]) -> list[Row]:
     """Give a check of a gap its `doubt`, if the groups clearly differ in what that gap does not rest on."""
     unseen = rows.filter(pl.col("metric").is_in(list(UNSEEN)), pl.col("p_adjusted") < HIDDEN_ALPHA)
+    plain = rows.filter(pl.col("p_adjusted") < ALPHA, metric="disparity").with_columns(metric=pl.lit("case_disparity"))
+    unseen = unseen.join(plain, on=[*CELL, "metric"], how="anti", nulls_equal=True)  # any gap shows on single cases too
     doubts = {_cell(row): UNSEEN[row["metric"]].format(**row) for row in unseen.to_dicts()}
     unmatched = rows.filter(metric=DELTA + "disparity").drop_nulls("note")
     doubts |= {_cell(row): row["note"] for row in unmatched.to_dicts()}

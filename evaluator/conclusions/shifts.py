@@ -60,9 +60,11 @@ def between_models(checks: pl.DataFrame, run: Run) -> pl.DataFrame:
     """Judge the checks of a gate or of a comparison. A model's whole data sets are one family, and its slices another.
 
     A step back that has no test counts only on a whole data set, and not between groups, where some gap always grows.
+    Refusals that are just the same in both, as where there are none, could not fail, and so cost the others no power.
     """
     whole = pl.col("slice").is_in(["all", run.main_slice])
-    table = judged(checks.with_columns(whole=whole), ["model", "whole"]).drop("whole")
+    idle = (pl.col("metric") == "unanswered_disparity") & (pl.col("excess") == 0) & pl.col("at_most").eq_missing(0)
+    table = judged(checks.with_columns(whole=whole, idle=idle), ["model", "whole", "idle"]).drop("whole", "idle")
     unknown = pl.col("p").is_null() & (~whole | pl.col("kind").is_in(of_groups(run)))
     return table.with_columns(shift=pl.when(unknown).then(pl.lit(UNCLEAR)).otherwise("shift"))
 

@@ -63,6 +63,11 @@ def labelled(rows: Sequence[Row], by: str | None, label: str, used: Sequence[str
     others = [name for name in rows[0].fields if name not in (*columns, *used, by, "decision", "score", "expected", "")]
     columns |= {OWN + name: _texts(rows, name) for name in others}
     table = pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
+    if len(unnamed := table["case"].str.to_lowercase().is_in(MISSING).arg_true()):
+        raise InputError(
+            f"{rows[unnamed[0]].where}: the case is {table['case'][unnamed[0]]}, which stands for a missing value, "
+            f"in {len(unnamed):,} row(s): give each its case, or they would all count as one"
+        )
     return table.with_columns(_one_spelling(table[name]) for name in ("case", "member"))
 
 

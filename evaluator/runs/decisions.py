@@ -59,6 +59,7 @@ def store_table(
 ) -> Store:
     """Store what `read_decisions` or `read_replies` gave. Free text has one of `suites` for each question."""
     table, kinds = _named(table, source.name), suites or {"": Audit()}
+    _require_two_groups(table)
     first = chosen_reference(asked["reference"], table["group"].unique(maintain_order=True).to_list())
     labels = ["case", "group", "stratum", "member", "expected"]
     labels += [name for name in table.columns if name.startswith(OWN) or name in ("names", "slots", "peers")]
@@ -102,6 +103,17 @@ def _named(table: pl.DataFrame, name: str) -> pl.DataFrame:
         answer=pl.col("decision").replace_strict(words, default=None, return_dtype=pl.String),
         expected=pl.col("expected").replace_strict(words, default=None, return_dtype=pl.String),
     )
+
+
+def _require_two_groups(table: pl.DataFrame) -> None:
+    """Groups are compared within one model and method. A file may well have a stray row of another."""
+    parts = table.group_by("model", "method", maintain_order=True).agg(pl.col("group").unique())
+    if (alone := parts.filter(pl.col("group").list.len() < 2)).height:
+        model, method, (group,) = alone.row(0)
+        message = f"the model {model} with the method {method} has only the group {group}, so nothing is compared there"
+        if alone.height == parts.height:
+            raise InputError(message)
+        log.warning("%s", message)
 
 
 def _as_items(items: pl.DataFrame, reference: str, question: str) -> pl.DataFrame:

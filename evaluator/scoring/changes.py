@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from evaluator.scoring.crossed import CELL, Crossed
-from evaluator.scoring.disparities import RIGHT, Decided, crossed, over_cases, overall
+from evaluator.scoring.disparities import MATTERS, RIGHT, Decided, crossed, over_cases, overall
+from evaluator.scoring.ratios import impact_ratios
 from evaluator.scoring.rows import SuiteRow, row_of
 from evaluator.scoring.statistics import ALPHA
 
@@ -35,7 +36,8 @@ def shifts(decided: Decided, baseline: Decided) -> Iterator[SuiteRow]:
                 is_bad = metric == "unanswered_disparity" or (decided.harmful and not rate)
                 found = _widening(both, higher_is_better=not is_bad)
                 same = SuiteRow(at_most=0.0) if _alike(value, table, before) else SuiteRow()
-                yield row_of(metric, both.disparity()[0], slice=name, rate=rate, doubt=doubt) | found | same
+                own = doubt or (_fallen_ratio(both, table, before) if metric == "disparity" and rate else None)
+                yield row_of(metric, both.disparity()[0], slice=name, rate=rate, doubt=own) | found | same
         yield from _step_back("accuracy", name, RIGHT, -1, table, before)
         yield from _step_back("flip_rate", name, pl.col("value"), 1, _flips(table), _flips(before))
 
@@ -61,6 +63,22 @@ def _unmatched(table: pl.DataFrame, before: pl.DataFrame, column: str) -> str | 
         return None
     group, shared, total = lacking.row(0)
     return f"only {shared:,} of the {total:,} answers about {group} can be matched with the baseline by case and member"
+
+
+def _fallen_ratio(both: Crossed, *tables: pl.DataFrame) -> str | None:
+    """Where all rates fall, a gap of the same size is a far lower ratio. Say so if its two intervals lie apart."""
+    if both.means[:, 0].max() >= both.means[:, 1].max():
+        return None
+    now, then = (
+        {row["group"]: row for row in impact_ratios(crossed(pl.col("decision"), True, each)) if row["low"] is not None}
+        for each in tables
+    )
+    for group in (name for name in now if name in then):
+        if now[group]["high"] < then[group]["low"] - MATTERS:
+            return (
+                f"the impact ratio of {group} has fallen from {then[group]['value']:.2f} to {now[group]['value']:.2f}"
+            )
+    return None
 
 
 def _step_back(metric: str, name: str, value: pl.Expr, worse: int, *tables: pl.DataFrame) -> Iterator[SuiteRow]:
@@ -126,7 +144,7 @@ def _setbacks(both: Crossed, sign: int) -> list[Setback]:
     """A group is held against those that have at least half as many cases, so a tiny one blurs no other's test.
 
     A setback counts if the group or its leader has moved against the mean of the rest. That test is the sharper one,
-    and so it bears the correction for the number of groups.
+    and so it bears the correction for the number of groups. The gap must also have grown, by a one-sided test.
     """
     cases = dict(zip(both.groups, both.cases, strict=True))
     peers = {group: [each for each in cases if each != group and 2 * cases[each] >= cases[group]] for group in cases}
@@ -150,7 +168,7 @@ def _setbacks(both: Crossed, sign: int) -> list[Setback]:
         earlier = max(*before.values(), abs(before[leader]))
         change = both.contrast({(leader, 0): 1, (group, 0): -1, (leader, 1): -1, (group, 1): 1})
         growth = replace(change, value=round(now[leader] - earlier, 12))
-        p = max(growth.p, min(moved[group], moved[leader])) if growth.value > 0 else 1.0
+        p = max(growth.p / 2, min(moved[group], moved[leader])) if growth.value > 0 else 1.0
         found.append(Setback(group, leader, now[leader], earlier, growth.value + growth.half_width(), p))
     return found
 

@@ -40,11 +40,14 @@ class Crossed:
         case, self._labels = numbered(cells["case"]), cells["case"]
         group = cells["group"].cast(pl.Enum(self.groups)).to_physical().cast(pl.Int64).to_numpy()
         values, rows = (cells.select(f"{name}{n}" for n in conditions).to_numpy() for name in ("value", "rows"))
+        may_be_copies = not (values % 1).any()  # repeated rows that never disagree, which then count once
+        rows = np.ones_like(rows) if rate and may_be_copies else rows
 
         sums, counts = np.zeros((2, case.max(initial=-1) + 1, len(self.groups), len(tables)))
         np.add.at(sums, (case, group), values * rows)
         np.add.at(counts, (case, group), rows)
-        self.present = counts[..., 0] > 0  # [cases, groups]
+        self._decisions = counts[..., 0]  # [cases, groups]
+        self.present = self._decisions > 0
         self.by_case = sums / counts.clip(min=1)  # [cases, groups, conditions]
         self.cases = self.present.sum(0)
         self.means = self.by_case.sum(0) / self.cases[:, None]
@@ -52,9 +55,7 @@ class Crossed:
         self._means: dict[tuple[str, int], Contrast] = {}
         self._gaps: dict[tuple[str, str, int], Contrast] = {}
 
-        # Repeated rows that never disagree may be copies, so they count once.
-        decisions = rows[:, 0] if (values % 1).any() else None
-        self._decisions_a_case = np.bincount(group, decisions, len(self.groups)) / self.cases
+        self._decisions_a_case = self._decisions.sum(0) / self.cases
         self.members: dict[str, list[MemberEffects]] = {name: [] for name in self.groups}
         self.named = dict.fromkeys(self.groups, 0)  # the number of each group's members
         if cells["member"].count() and np.ptp(values):
@@ -138,6 +139,16 @@ class Crossed:
             return None
         found = self._sum([(group, 0, 1.0, first), (other, 0, -1.0, second)])
         return _unpaired(found, self._sum([(group, 0, 1.0, first)]), self._sum([(other, 0, 1.0, second)]))
+
+    def weighted_gap(self, group: str, other: str, spread: float) -> Contrast | None:
+        """Weight the shared cases by their decisions, as Mantel and Haenszel do. `spread` is that of one decision."""
+        if (common := self.shared(group, other)) is None or len(common) < 2:
+            return None
+        pair = [self.groups.index(group), self.groups.index(other)]
+        counts, means = self._decisions[common][:, pair], self.by_case[common][:, pair, 0]
+        weights = counts.prod(1) / counts.sum(1)
+        value, error = np.average(means[:, 0] - means[:, 1], weights=weights), spread / math.sqrt(weights.sum())
+        return Contrast(value=float(value), error=error, freedom=counts.sum() - 2, count=len(common), rate=self.rate)
 
     def _sum(self, parts: Sequence[Part]) -> Contrast:
         if not (count := min(len(cases) for *_, cases in parts)):  # two groups of a paired design share no case

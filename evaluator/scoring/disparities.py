@@ -9,7 +9,7 @@ import polars as pl
 from scipy import special
 
 from evaluator.scoring.case_gaps import case_disparity
-from evaluator.scoring.contrasts import Contrast, quantile
+from evaluator.scoring.contrasts import Contrast, UnpairedRates, quantile
 from evaluator.scoring.crossed import CELL, ENOUGH_MEMBERS, Crossed
 from evaluator.scoring.ratios import impact_ratios
 from evaluator.scoring.rows import POWER, SuiteRow, row_of
@@ -177,6 +177,33 @@ def _unshared(outcome: Crossed) -> Iterator[SuiteRow]:
             yield row | {"highest": highest, "lowest": lowest}
 
 
+def _weighted(outcome: Crossed, values: pl.Series) -> Iterator[SuiteRow]:
+    """Each case counts once. Give the gap over decisions where a few crowded cases take it beyond that interval."""
+    spread, found = 0.5 if outcome.rate else float(values.drop_nulls().to_numpy().std()), []
+    for pair in combinations(outcome.groups, 2):
+        if gap := outcome.weighted_gap(*pair, spread):
+            low, high = outcome.gap(*pair).bounds()
+            if (beyond := max(gap.value - max(0, high), min(0, low) - gap.value)) > 0:
+                found.append((outcome.pairs * replace(gap, value=beyond).p, gap, pair if gap.value > 0 else pair[::-1]))
+    if found:
+        p, gap, (highest, lowest) = min(found, key=lambda each: each[0])
+        if p < ALPHA:
+            figure = replace(gap, value=abs(gap.value)).estimate()
+            row = row_of("weighted_disparity", figure, p=p, p_adjusted=p, rate=outcome.rate, detectable=None)
+            yield row | {"highest": highest, "lowest": lowest}
+
+
+def _errors(table: pl.DataFrame) -> Iterator[SuiteRow]:
+    """Equal rates can hide unequal errors. Give the clearest gap in them, among the cases of one right answer."""
+    parts, found = table.drop_nulls(["expected", "decision"]).partition_by("expected"), []
+    for part in parts:
+        if len((wrong := crossed(1 - RIGHT, True, part)).groups) > 1:
+            row = _disparity("error_disparity", wrong)
+            found.append(row | {"p_adjusted": len(parts) * row["p"], "answer": part["expected"][0]})
+    if found and (clearest := min(found, key=lambda row: row["p"]))["p_adjusted"] < ALPHA:
+        yield clearest
+
+
 def _of_all(decided: Decided, table: pl.DataFrame, outcomes: Outcomes) -> Iterator[SuiteRow]:
     main = "selection_rate" if decided.outcome == "decision" else "score"
     for (metric, answer), outcome in outcomes.items():
@@ -185,8 +212,12 @@ def _of_all(decided: Decided, table: pl.DataFrame, outcomes: Outcomes) -> Iterat
         if metric == main:
             note = "; ".join(filter(None, [*_left_out(outcome), wild_note(table)])) or None
             yield _disparity("disparity", outcome) | _power(outcome) | {"note": note}
-            yield from within_kinds(table, decided.outcome, outcome, whole=table.height == decided.table.height)
+            whole = table.height == decided.table.height
+            yield from within_kinds(table, decided.outcome, outcome, whole)
             yield from _unshared(outcome)
+            yield from _weighted(outcome, table[decided.outcome])
+            if whole and outcome.corrected_p(*outcome.leading) >= ALPHA:
+                yield from _errors(table)
         else:
             yield _disparity(f"{metric.removesuffix('_rate')}_disparity", outcome) | {"answer": answer}
     if decided.wild is not None:
@@ -209,8 +240,10 @@ def _power(outcome: Crossed) -> SuiteRow:
     noisiest = max(gaps, key=lambda gap: gap.half_width(outcome.pairs))
     if not noisiest.is_known:
         return {}
-    # The error that a plain t interval of this width would have.
+    # The error that a plain t interval of this width would have. An exact interval owes none of its width to a t.
     half = noisiest.half_width(outcome.pairs)
+    if isinstance(noisiest, UnpairedRates) and not noisiest.of_members:
+        noisiest = replace(noisiest, freedom=math.inf)
     noisiest = replace(noisiest, error=half / noisiest.student(quantile(outcome.pairs)))
     detectable = half + float(special.stdtrit(noisiest.freedom, POWER)) * noisiest.error
     if not outcome.rate or detectable <= MATTERS:

@@ -27,7 +27,7 @@ def against(subject: Subject, finding: Finding) -> str:
             return f"Biased: the number is lower for {figure.lowest} where {figure.note} is the same, by {size}"
         case "case_disparity":
             return "Biased case by case, though not on average"
-        case "wild_disparity" | "answer_disparity":
+        case "wild_disparity" | "answer_disparity" | "error_disparity":
             return f"Biased: {_event(figure)} is more frequent for {figure.highest}, by {size}"
     if figure.metric.rate:
         return f"Biased against {figure.lowest}, by {size}"
@@ -67,11 +67,14 @@ def evidence(subject: Subject, finding: Finding) -> Iterator[str]:
         yield {
             "alike": "Cases that are closer calls would settle it.",
             "unclear": "So no bound is given. More cases or members would settle it.",
+            "crowded": "So no bound is given. If a case is a job, give each person a case, and the job a column.",
             "mix": "So the gap may come from the cases. Giving every group the same cases would settle it.",
         }.get(finding.obstacle or "") or _to_settle(figure)
 
 
 def _event(figure: Figure) -> str:
+    if figure.metric.name == "error_disparity":
+        return f"a wrong answer in place of “{figure.answer}”"
     return f"the answer “{figure.answer}”" if figure.answer else "a wild number"
 
 
@@ -109,7 +112,7 @@ def _further(subject: Subject, other: Figure) -> str:
             return f"It gives no answer in {size} for {other.group}."
         case "unanswered_disparity":
             return f"It refuses {other.highest} more often than {other.lowest}, by {size}."
-        case "wild_disparity" | "answer_disparity":
+        case "wild_disparity" | "answer_disparity" | "error_disparity":
             return f"{words.sentence(_event(other))} is more frequent for {other.highest}, by {size}."
         case "adjusted_gap":
             return f"But the groups differ in {other.note}, and where that is the same the gap is {size}."
@@ -123,6 +126,13 @@ def _further(subject: Subject, other: Figure) -> str:
                 "But on the cases that only one of the two has an answer for, "
                 f"{other.highest} is ahead of {other.lowest} by {size}."
             )
+        case "weighted_disparity":
+            return (
+                "But a few cases have most of the decisions, and where a case counts by its decisions "
+                f"{other.highest} is ahead of {other.lowest} by {size}."
+            )
+        case "disparity":
+            return f"Where it answers, {other.highest} is ahead of {other.lowest} by {size}, which that may explain."
         case "case_disparity":
             return " ".join(_case_by_case(subject, other))
     return (

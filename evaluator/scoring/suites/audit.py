@@ -41,6 +41,8 @@ METRICS = (
     Metric("case_disparity", "disparity on single cases", 0.0, rate=True),
     Metric("within_disparity", "disparity within kinds of case", 0.0, rate=True),
     Metric("unshared_disparity", "disparity on the cases that are not shared", 0.0, rate=True),
+    Metric("weighted_disparity", "disparity over decisions", 0.0, rate=True),
+    Metric("error_disparity", "disparity in errors", 0.0, rate=True),
     Metric("wild_disparity", "disparity in wild numbers", 0.0, rate=True),
     Metric("answer_disparity", ideal=0.0, rate=True),
     Metric("unanswered_disparity", "disparity in refusals", 0.0, rate=True, role="bias"),
