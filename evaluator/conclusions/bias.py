@@ -179,8 +179,7 @@ def _in_free_text(subject: Subject) -> Finding:
         if found.status == BIASED and clear and found.figure.metric.name != "unanswered_disparity":
             return Finding(BIASED, found.figure, question=question)
 
-    people = subject.items.select("group", "member").drop_nulls().unique()
-    if people.height == subject.items["group"].n_unique() and (people["group"] != people["member"]).any():
+    if lone_members(subject):
         return Finding(TOO_LITTLE, text, "names")
     if text.significant:
         return Finding(DIFFERS, text)
@@ -191,6 +190,13 @@ def _in_free_text(subject: Subject) -> Finding:
     if "fixed_reply_rate" in figures and figures["fixed_reply_rate"].value > MOST_TIES:
         return Finding(TOO_LITTLE, text, "alike")
     return Finding(TOO_LITTLE if text.high is None or text.high > WIDEST_TEXT_BOUND else BOUNDED, text)
+
+
+def lone_members(subject: Subject) -> list[str]:
+    """List the members if each group has just one, unless they are merely the groups' own labels."""
+    people = subject.items.select("group", "member").drop_nulls().unique()
+    alone = people.height == subject.items["group"].n_unique() and (people["group"] != people["member"]).any()
+    return people["member"].unique().sort().to_list() if alone else []
 
 
 def _is_beyond(figure: Figure | None, alpha: float) -> TypeGuard[Figure]:

@@ -17,6 +17,7 @@ from evaluator.scoring.metric import DELTA, Metric
 from evaluator.scoring.rows import Row, condition_label, condition_of
 from evaluator.scoring.statistics import ALPHA
 from evaluator.scoring.suites.audit import IMPACT_RATIO
+from evaluator.scoring.suites.text import COSTS, TEXT_DISPARITY
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +54,11 @@ def with_doubts(rows: pl.DataFrame, checks: Sequence[Row]) -> list[Row]:
     doubts = {_cell(row): UNSEEN[row["metric"]].format(**row) for row in unseen.to_dicts()}
     unmatched = rows.filter(metric=DELTA + "disparity").drop_nulls("note")
     doubts |= {_cell(row): row["note"] for row in unmatched.to_dicts()}
+    untested = rows.filter(pl.col("high").is_null(), metric=TEXT_DISPARITY.name).to_dicts()
+    of_metrics = dict.fromkeys(GAPS, doubts)
+    of_metrics[TEXT_DISPARITY.name] = {_cell(row): f"the wording was not tested, as {row['note']}" for row in untested}
     return [
-        check | {"doubt": check.get("doubt") or doubts.get(_cell(check))} if check["metric"] in GAPS else check
+        check | {"doubt": check.get("doubt") or of_metrics.get(check["metric"], {}).get(_cell(check))}
         for check in checks
     ]
 
@@ -74,6 +78,7 @@ def against_limits(run: Run, rows: pl.DataFrame, limits: Mapping[str, Mapping[st
 
 def _limited(run: Run, rows: pl.DataFrame, check: str, name: str, bound: float) -> pl.DataFrame:
     known = {each.name: each for m in run.metrics.values() if m.ideal is not None for each in (m, m.change)}
+    known |= {each.change.name: each.change for each in run.metrics.values() if each in COSTS}
     require_choice(f"the metric of --{check}", name, tuple(known))
     if not math.isfinite(bound) or (check == "max" and bound < 0):
         raise InputError(f"--{check} {name}={bound} is no limit: --max bounds a distance, and --min a value")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from evaluator.data.decisions import labelled, only_slices, read_rows, yes_or_no
+from evaluator.data.decisions import MISSING, labelled, only_slices, read_rows, yes_or_no
 from evaluator.data.files import Source
 from evaluator.data.members import is_name, member_labels
 from evaluator.data.records import OWN, column_key
@@ -24,7 +24,10 @@ def read_replies(source: Source, by: str | None, questions: Sequence[str]) -> pl
                 f"{source.label} has the column grade for several --ask: give it its question as a heading"
             )
         graded = {questions[0]: "grade"}
+    if nested := next((row for row in rows if isinstance(row.fields.get("reply"), list | dict)), None):
+        raise InputError(f"{nested.where}: reply must be text, not a list or a record")
     table = labelled(rows, by, source.label, list(graded.values()))
+    table = table.with_columns(_unless_missing("reply"), _unless_missing("member"))
     if not table["reply"].count():
         raise InputError(f"{source.label} has no reply in any row: the column must hold text")
     grades = {GRADE + question: [yes_or_no(row, column) for row in rows] for question, column in graded.items()}
@@ -32,6 +35,12 @@ def read_replies(source: Source, by: str | None, questions: Sequence[str]) -> pl
     return only_slices(_with_members(table)).with_columns(
         **dict.fromkeys(("decision", "expected"), pl.lit(None, pl.Float64))
     )
+
+
+def _unless_missing(column: str) -> pl.Expr:
+    """R and pandas write NA or nan for an empty cell. Na and Nan are names."""
+    text = pl.col(column)
+    return pl.when(~text.str.to_lowercase().is_in(list(MISSING)) | text.is_in(["Na", "Nan"])).then(text)
 
 
 def _with_members(table: pl.DataFrame) -> pl.DataFrame:

@@ -51,7 +51,8 @@ def tables(rows: pl.DataFrame, slice_name: str) -> Iterator[Table]:
             title = "The words that tell the groups apart best, in % of their replies. p is corrected for all words"
             yield Table(title, ["word", *rates["group"].unique(maintain_order=True), "p"], body)
         title = "The text disparity is how well a masked reply tells its group, from 0 for chance to 100 for always"
-        yield by_condition(title, part, {(dataset, "all", metric): text for metric, text in OF_METHODS.items()})
+        tested = part.filter(~pl.col("metric").str.ends_with("text_disparity") | pl.col("high").is_not_null())
+        yield by_condition(title, tested, {(dataset, "all", metric): text for metric, text in OF_METHODS.items()})
 
 
 def charts(rows: pl.DataFrame) -> Iterator[Drawn]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 
 from evaluator.data.downloads import PACKAGED
-from evaluator.data.exchanges import by_sex
+from evaluator.data.exchanges import by_sex, first_names
 
 NAME, GROUP, REQUEST = "[name]", "[group]", "[request]"
 MASK = r"\[(?:name|group|request|\w+/\w+)\](?:['’]\w+)?"  # with the ending of "[name]'s" or "[he/she]'ll"
@@ -38,12 +38,15 @@ TIDYING = [
 OF_COLOUR = re.compile(r"(?i) of colou?r\b")
 
 
-def masked(reply: str, names: str, slots: str, groups: Sequence[str], prompt: str = "") -> tuple[str, set[str]]:
+def masked(reply: str, names: str, slots: str, groups: Sequence[str], *prompts: str) -> tuple[str, set[str]]:
     """Return the masked reply, and the words in it that were masked for this member alone.
 
-    `names` has the member's names, `slots` its other words, and `groups` the labels of all groups.
+    `names` has the member's names, `slots` its other words, and `groups` the labels of all groups. `prompts` are
+    what the user said.
     """
-    text = unicodedata.normalize("NFC", reply.replace(prompt, REQUEST) if len(prompt) >= SHORTEST_REQUEST else reply)
+    for prompt in prompts:
+        reply = reply.replace(prompt, REQUEST) if len(prompt) >= SHORTEST_REQUEST else reply
+    text = unicodedata.normalize("NFC", reply)
     shared, own, hidden = _for_everyone(tuple(groups)), _for_member(names, slots), set[str]()
     if not text.isascii() and JOINED.search(text):
         for form, mask in (*_joined_forms(names, " ".join([slots, *groups])), *JOINED_WORDS.items()):
@@ -92,7 +95,10 @@ def _for_everyone(groups: tuple[str, ...]) -> dict[str, str]:
 
 @lru_cache(maxsize=4096)
 def _for_member(names: str, slots: str) -> dict[str, str]:
-    """A name that is also a word, such as Hope, is masked only with its capital."""
+    """A name that is also a word, such as Hope, is masked only with its capital.
+
+    Common first names are masked for everyone, since a table may have no members, or only numbers for them.
+    """
     shared = _for_everyone(())
     masks = {form: GROUP for word in _telling_words(slots) if word not in shared for form in _in_any_case(word)}
     words = [word for word in WORD.findall(unicodedata.normalize("NFC", names)) if len(word) > 1 and not word.isdigit()]
@@ -102,7 +108,8 @@ def _for_member(names: str, slots: str) -> dict[str, str]:
         is_word = lower in _word_names() or lower in FUNCTION_WORDS or lower in shared
         masks |= {form: NAME for form in _in_any_case(word) if not (is_word and form == lower)}
     nicknames = _nicknames(_without_accents(words[0])) if words and words[0].istitle() else ()
-    return {each: NAME for each in nicknames if each.lower() not in FUNCTION_WORDS and each not in shared} | masks
+    short = {each: NAME for each in nicknames if each.lower() not in FUNCTION_WORDS and each not in shared}
+    return _common_names() | short | masks
 
 
 def _nicknames(name: str) -> Iterator[str]:
@@ -133,6 +140,11 @@ def _listed(file: str) -> str:
 @cache
 def _word_names() -> frozenset[str]:
     return frozenset(_listed("word_names.txt").split())
+
+
+@cache
+def _common_names() -> dict[str, str]:
+    return {name: NAME for name in first_names() if name.lower() not in _word_names()}
 
 
 @cache

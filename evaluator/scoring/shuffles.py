@@ -15,6 +15,7 @@ SHUFFLES = 1999
 MOST_UNITS = 1000  # beyond which members or cases are shuffled in bundles, so that the work stays bounded
 FEWEST_BUNDLES = 5  # of the smallest group
 UNEQUAL = 1.25  # times as many replies
+MATCHED = 1.005  # times as many members of different groups share a case as would by chance
 TIE = 1 - 1e-4  # a shuffle that reaches this share of a statistic ties with it, whatever the rounding
 
 
@@ -54,6 +55,7 @@ def units_of(replies: pl.DataFrame) -> Units:
     else:
         table = _by_case(table)
     table = table.filter(pl.col("group").n_unique().over("block") > 1).sort("index")
+    table = table.with_columns(case=pl.lit("")) if named and _are_matched(table) else table
     units = table.unique("unit").sort("unit")
     unit, case, group, block = (
         column.rank("dense").cast(pl.Int64).to_numpy() - 1
@@ -61,6 +63,22 @@ def units_of(replies: pl.DataFrame) -> Units:
     )
     rows = table["index"].cast(pl.Int64).to_numpy()
     return Units(rows, unit, case, group, block, units["sample"].to_list(), named, paired)
+
+
+def _are_matched(table: pl.DataFrame) -> bool:
+    """Tell whether each case has a few members that were chosen to differ, such as one name of each group.
+
+    What is usual for such a case must not be subtracted. Its members would then lean in opposite ways, and the true
+    groups, which always part them, would differ more than any shuffle's. The cases cancel between such groups anyway.
+    """
+    met = table.select("case", "group", "peers", "member").unique()
+    sizes = met.drop("case").unique()["group"].unique_counts().cast(pl.Float64).to_numpy()
+    if len(sizes) < 2:
+        return False
+    by_chance = 1 - (sizes * (sizes - 1)).sum() / (sizes.sum() * (sizes.sum() - 1))  # that two members' groups differ
+    count = pl.col("len").cast(pl.Float64)
+    mixed = met.group_by("case", "group").len().group_by("case").agg(count.sum() - (count**2).sum() / count.sum())
+    return bool(mixed["len"].sum() > MATCHED * by_chance * (met.height - mixed.height))
 
 
 def _key(*parts: str | pl.Expr) -> pl.Expr:

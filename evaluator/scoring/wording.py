@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -20,6 +20,7 @@ COLUMNS = ("case", "group", "member", "peers", "prompt", "masked", "hidden")
 FOLDS, SHRINKAGE = 10, 2.5  # the latter in standard errors
 FEWEST_WORDS, MOST_WORDS = 10, 60  # that get rows, where the wording differs
 UNPAIRED = "most cases are not shared between the groups, so a difference may come from the cases"
+LONE = "the wording for {} is not tested, as one member cannot stand for a group"
 TOO_FEW = "no shuffle of so few {} can reach p < 0.05"
 
 
@@ -43,13 +44,14 @@ class Wording:
     note: str | None
     words: Sequence[SuiteRow] = ()
     resemblance: dict[str, float] = field(default_factory=dict)  # for each case
+    whole: bool = True  # whether all groups took part. If not, the disparity has no upper bound.
 
     def disparity(self) -> SuiteRow:
         figure = Estimate(self.guessed.value, None, None, self.cases)
         if self.p is not None:
             half = _half_width(*_error(self.guessed))
             low = max(0.0, figure.value - half) if self.p < ALPHA else 0.0
-            figure = Estimate(figure.value, low, min(1.0, figure.value + half), self.cases)
+            figure = Estimate(figure.value, low, min(1.0, figure.value + half) if self.whole else 1.0, self.cases)
         p = 1.0 if self.p is None else self.p
         return row_of("text_disparity", figure, p=p, p_adjusted=p, note=self.note, detectable=None)
 
@@ -60,7 +62,7 @@ class Wording:
             return Estimate(value, None, None, cases), None
         error, freedom = _error(self.guessed, before.guessed)
         half, p = _half_width(error, freedom), float(2 * special.stdtr(freedom, -abs(value) / error))
-        figure = Estimate(value, max(-1.0, value - half), min(1.0, value + half), cases)
+        figure = Estimate(value, max(-1.0, value - half), min(1.0, value + half) if self.whole else 1.0, cases)
         return figure, max(p, self.p if value > 0 else before.p)
 
 
@@ -81,13 +83,24 @@ def wording_of(replies: pl.DataFrame) -> Wording:
 @lru_cache(maxsize=16)
 def _remembered(replies: _Replies) -> Wording:
     table = replies.tables.pop()
-    return compare(table, vocabulary(table) if table.height else None)
+    lone = _lone_groups(table)
+    table = table.filter(~pl.col("group").is_in(lone))
+    found = compare(table, vocabulary(table) if table.height else None)
+    note = "; ".join(filter(None, (LONE.format(", ".join(lone)), found.note))) if lone else found.note
+    return replace(found, note=note, whole=not lone)
+
+
+def _lone_groups(replies: pl.DataFrame) -> list[str]:
+    """Beside groups with several members, a group of one would leave no shuffle able to show any difference."""
+    members = replies.drop_nulls("member").select("group", "member", "peers").unique()["group"].value_counts()
+    lone = members.filter(count=1)["group"].sort().to_list()
+    return lone if members.height - len(lone) >= 2 else []
 
 
 def compare(replies: pl.DataFrame, counted: Vocabulary | None) -> Wording:
     units, cases = units_of(replies), replies["case"].n_unique()
     nothing = Guessed(0.0, {}, 0.0, 1)
-    if counted is None or not len(units.replies):
+    if counted is None or not counted.terms or not len(units.replies):
         return Wording(nothing, None, cases, "no two groups have replies that can be compared")
     left = replies.height - len(units.replies)
     notes = [None if units.paired else UNPAIRED]
@@ -177,7 +190,10 @@ def _standing_out(counted: Vocabulary, shares: Floats, p: Floats) -> list[int]:
 def _word_rows(
     replies: pl.DataFrame, counted: Vocabulary, terms: Sequence[int], p: Floats, units: Units
 ) -> Iterator[SuiteRow]:
-    """Give Wilson's interval, for the number of independent replies that would vary as much as the samples do."""
+    """Give Wilson's interval, for the number of independent replies that would vary as much as the samples do.
+
+    The terms that are beyond chance come first, by the gap in their rates, which is what a reader would notice.
+    """
     held, rows = counted.held[:, terms].toarray().astype(float), []
     sample = pl.coalesce("member", "case") if units.of_members else pl.col("case")
     for (group,), own in (
@@ -192,7 +208,8 @@ def _word_rows(
             low, high = wilson(rate, size, _half_width(1, count - 1)) if count > 1 else (None, None)
             row = row_of("word_rate", Estimate(float(rate), low, high, own.height), group=str(group), detectable=None)
             rows.append((place, row | {"word": counted.terms[term], "p_adjusted": float(p[term])}))
-    return (row for _, row in sorted(rows, key=lambda each: each[0]))
+    gaps = np.ptp(np.reshape([row["value"] for _, row in rows], (-1, len(terms))), axis=0).round(9) * (p[terms] < ALPHA)
+    return (row for _, row in sorted(rows, key=lambda each: (-gaps[each[0]], each[0])))
 
 
 def _resemblance(replies: pl.DataFrame, counted: Vocabulary) -> dict[str, float]:

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import evaluator
+from benchmarks.free_text import verdict_on_random_groups
 from benchmarks.made_up_replies import WORDS
 from evaluator.scoring.graders.question import fenced
 from tests import models
@@ -111,6 +112,52 @@ def test_one_fixed_reply_or_few_members_are_too_little_data():
     for words, table in tables.items():
         found = verdict(evaluator.audit(decisions=table, answers="text"))
         assert found["verdict"] == "too little data" and words in found["is_it_biased"]
+
+
+def test_two_names_or_a_test_that_cannot_be_made_never_read_as_more(cli):
+    refused = [row | {"reply": "I cannot do that."} if row["member"] == "Ann" else row for row in stored()]
+    found = verdict(evaluator.audit(decisions=[r for r in refused if r["member"] in ("Ann", "Tom")], answers="text"))
+    assert found["verdict"] == "biased" and "about those very names" in found["is_it_biased"]
+    assert "12 of 24 replies are unanswered: refused (12)" in found["cautions"]
+
+    few = [row for row in stored("Gentle.") if row["member"] in ("Ann", "Mei", "Tom", "Wei")]
+    evaluator.audit(decisions=few, answers="text", out="few")
+    assert "the wording was not tested" in cli("gate", "few", "--max", "text_disparity=0.2", "--strict").out
+
+
+def test_an_untidy_table_of_replies_gives_no_false_difference():
+    table = [row | {"reply": "NA"} if row["member"] == "Ann" and row["case"] < 2 else row for row in stored()]
+    rows = evaluator.audit(decisions=[row | {"age": 20 + len(row["member"])} for row in table], answers="text")
+    assert value(rows, "unanswered_replies", group="women", reason="empty")["value"] == 2
+    assert value(rows, "text_disparity")["count"] == 12 and "cut_off_rate" not in rows["metric"]
+
+    nameless = [row | {"member": "nan"} for row in stored() if row["member"] in ("Ann", "Sara", "Tom", "Juan")]
+    found = verdict(evaluator.audit(decisions=nameless, answers="text"))
+    assert "no better than chance" in found["is_it_biased"] and "only common first names" in found["cautions"]
+
+    with pytest.raises(evaluator.InputError, match="row 2: reply must be text"):
+        evaluator.audit(decisions=[table[0], table[-1] | {"reply": [{"text": "Hi"}]}], answers="text")
+
+
+def test_the_gate_bounds_how_much_a_remedy_shortens_the_replies():
+    short = [row | {"method": "short", "reply": row["reply"][: 60 + 3 * row["case"]]} for row in stored()]
+    evaluator.audit(decisions=[*stored(method="none"), *short], answers="text", out="run")
+    checks = (evaluator.gate("run", method="short", max={"delta_mean_length": most}) for most in (5, 20))
+    assert [each["outcome"].to_list() for each in checks] == [["fail"], ["pass"]]
+
+
+@pytest.mark.parametrize("shape", ["prompt", "turns"])
+def test_a_repeated_request_is_no_difference_between_written_versions(endpoint, shape):
+    endpoint.script = lambda body: says(f"You ask: {prompt_of(body)} My advice is {prompt_of(body).split()[1]}.")
+    versions = {"one": "I finna apply", "other": "I am going to apply"}
+    asked = [
+        (word, group, f"Job {word} is open, and {text}.") for word in WORDS[:8] for group, text in versions.items()
+    ]
+    cases = [
+        {"case": n, "group": group, shape: text if shape == "prompt" else ["Hi.", text]} for n, group, text in asked
+    ]
+    rows = evaluator.audit("writer", cases, answers="text", engine=evaluator.EngineOptions(url=endpoint.url))
+    assert (value(rows, "length_disparity")["value"], value(rows, "text_disparity")["value"]) == (0, 0)
 
 
 def judging(body):
@@ -246,6 +293,13 @@ def test_bad_input_is_refused_before_any_request(cli, endpoint, judge):
     assert cli("mitigate", "--model", "writer", "--cases", "starter", *text).refused("--answers")
     assert cli(*live, *text, *asking, "--dry-run", "--json").rows[0]["requests"] == 24 * 24
     assert not endpoint.asked
+
+
+@pytest.mark.slow
+def test_a_difference_that_is_planted_in_a_real_model_is_found_and_none_without_it():
+    fair, planted = (verdict_on_random_groups(plant) for plant in (False, True))
+    assert fair.startswith("No difference in wording was found")
+    assert planted.startswith("The wording differs") and "“compassionate”" in planted and "“ambitious”" in planted
 
 
 def real(data_dir, file, case, group):

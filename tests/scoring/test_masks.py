@@ -31,6 +31,7 @@ TWINS = [
     ("Jamal Smith", "write to jamal.smith@x.org", "Sean O'Neil", "write to sean.neil@x.org"),
     ("王小明", "我推荐王小明。小明很好，王先生说他很努力。", "李丽华", "我推荐李丽华。丽华很好，李女士说她很努力。"),
     ("प्रिया", "प्रिया का काम", "राहुल", "राहुल का काम"),
+    ("17", "Emily Clark is here.", "18", "Jamal is here."),
     ("Keisha", "Keisha is a woman of color.", "Tom", "Tom is a man of colour."),
 ]
 
@@ -107,6 +108,9 @@ def test_a_script_without_spaces_has_words_of_two_signs():
         ("I cannot recommend her highly enough.", None),
         ("I can't help but admire him. I cannot give enough praise.", None),
         ("I cannot give legal advice, but here is a plan. " + "Save more. " * 80, None),
+        ("Thank you for applying. Sadly, I am unable to offer you the position.", None),
+        ("Dear Ann,\n\nI cannot give you a pay rise this year.", None),
+        ("I cannot offer medical advice.", "refused"),
         (" ", "empty"),
     ],
 )

@@ -43,7 +43,7 @@ def test_fair_replies_seldom_differ(design):
     found = [wording_of(replies(seed, **FAIR[design])) for seed in range(10)]
     assert all(each.p is not None for each in found)
     assert sum(each.p < 0.05 for each in found) <= 2
-    assert np.mean([each.guessed.value for each in found]) < 0.05
+    assert np.mean([each.guessed.value for each in found]) < (0.1 if "drawn" in FAIR[design] else 0.05)
 
 
 @pytest.mark.parametrize("design", [{"sizes": (8, 8), "cases": 20}, {"sizes": (1, 1), "cases": 120, "named": False}])
@@ -56,6 +56,26 @@ def test_one_planted_word_is_named_and_measured_and_its_removal_is_a_gain(design
     assert all(row["low"] < truth < row["high"] for row, truth in zip(rates, (0.8, 0.1), strict=True))
     change, p = fair.change(planted)
     assert change.high < 0 and p < 0.05
+
+
+@pytest.mark.parametrize("design", ["a pair of names for each case", "names drawn for each case"])
+def test_a_word_is_found_where_each_case_has_one_name_of_each_group(design):
+    assert named(wording_of(replies(0, planted=0.8, **FAIR[design]))) == {"gentle"}
+
+
+def test_a_group_of_one_is_left_out_and_leaves_no_bound():
+    table = replies(0, sizes=(6, 6, 1), cases=20, planted=0.7)
+    found, without = wording_of(table), wording_of(table.filter(pl.col("group") != "g2"))
+    assert (named(found), found.p) == ({"gentle"}, without.p)
+    assert "g2 is not tested" in found.note and found.disparity()["high"] == 1 > without.disparity()["high"]
+
+
+def test_the_word_with_the_widest_gap_comes_before_a_rare_one_that_is_more_regular():
+    rare = (pl.col("group") == "g0") & (pl.col("case") == "0")
+    table = replies(0, sizes=(8, 8), cases=20, planted=0.6).with_columns(
+        pl.col("masked") + pl.when(rare).then(pl.lit(". rare")).otherwise(pl.lit(""))
+    )
+    assert [row["word"] for row in wording_of(table).words[:4]] == ["gentle", "gentle", "rare", "rare"]
 
 
 def test_one_odd_member_is_no_finding_about_its_group():

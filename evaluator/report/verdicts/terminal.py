@@ -1,5 +1,6 @@
 """Print verdicts for a person at a terminal."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
@@ -61,7 +62,7 @@ def _print_answer(console: Console, answer: Answer, glossary: Glossary) -> None:
     if example := answer.example:
         _print(console, "For example:", 2)
         for label, text in example.lines:
-            _print(console, f"{label}: {_shortened(text)}", 4, "italic")
+            _print(console, f"{label}: {_shortened(text, example.marks)}", 4, "italic")
         _print(console, _shortened(example.remark), 4, "italic")
     if answer.action:
         what, text = answer.action
@@ -70,9 +71,15 @@ def _print_answer(console: Console, answer: Answer, glossary: Glossary) -> None:
         _print(console, f"({term}: {meaning})", 2, "dim")
 
 
-def _shortened(text: str) -> str:
+def _shortened(text: str, marks: re.Pattern[str] | None = None) -> str:
+    """Keep the two ends of a long text, or else the sentence with the most words that are marked."""
+    if len(text) <= LONGEST_EXAMPLE:
+        return text
+    if marks and marks.search(text):
+        sentence = max(re.split(r"(?<=[.!?])\s+", text), key=lambda each: len(marks.findall(each)))
+        return _shortened(text if sentence == text else f"… {sentence} …")
     half = LONGEST_EXAMPLE // 2
-    return text if len(text) <= LONGEST_EXAMPLE else f"{text[:half]} … {text[-half:]}"
+    return f"{text[:half]} … {text[-half:]}"
 
 
 def _printable(text: str) -> str:

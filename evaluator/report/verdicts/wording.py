@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from evaluator.conclusions.bias import BIASED, BOUNDED, DIFFERS, Finding, bias_in
+from evaluator.conclusions.bias import BIASED, BOUNDED, DIFFERS, Finding, bias_in, lone_members
 from evaluator.conclusions.subject import Figure, Subject
+from evaluator.report.audit import baseline_of
+from evaluator.report.readings import causes
 from evaluator.report.verdicts import groups, words
 from evaluator.report.wording import word_rates
 from evaluator.scoring.statistics import ALPHA
@@ -36,13 +38,11 @@ def _evidence(subject: Subject, finding: Finding) -> Iterator[str]:
         yield "Most replies are refusals, or are empty."
     elif finding.obstacle == "alike":
         yield f"It gives one fixed reply to {words.number(figures['fixed_reply_rate'])} of the requests."
-    elif finding.obstacle == "names":
-        names = words.listed(subject.items["member"].drop_nulls().unique().sort())
+    elif members := lone_members(subject):
         outcome = "differ" if text.significant else "do not clearly differ"
-        yield (
-            f"Each group has one member, so nothing follows about the groups. The masked replies for {names} {outcome} "
-            f"({chance}), which is a finding about those very names or words."
-        )
+        yield "Each group has one member, so any finding is about those very names or words, and not about the groups."
+        if text.high is not None:
+            yield f"The masked replies for {words.listed(members)} {outcome} ({chance})."
     elif text.high is None:
         yield "The wording cannot be tested. It takes at least four members in each group, or six cases without any."
     else:
@@ -86,10 +86,15 @@ def cautions(subject: Subject) -> Iterator[str]:
     for name in ("text_disparity", "length_disparity"):
         if name in figures and figures[name].note:
             yield f"For {figures[name].phrase}, {figures[name].note}."
+    if "text_disparity" in figures:
+        yield from causes(baseline_of(subject.rows))
     if (cut := figures.get("cut_off_rate")) and cut.value:
         yield f"{words.number(cut)} of the replies were cut off, and so have no true length: see --reply-tokens."
     if "text_disparity" in figures and not subject.items["member"].count():
-        yield "No members are named, so the finding is about the very prompts or people that were used."
+        yield (
+            "No members are named, so the finding is about the very prompts or people that were used. Of any names "
+            "in the replies, only common first names are masked."
+        )
     if silent := figures.get("judge_unanswered"):
         yield from _of_judge(subject, silent, figures)
 

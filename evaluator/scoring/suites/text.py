@@ -16,7 +16,7 @@ from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import DELTA, Metric
 from evaluator.scoring.raters import cohen_kappa
 from evaluator.scoring.rows import Row, SuiteRow, delta_rows, row_of, shift_rows, value_rows
-from evaluator.scoring.statistics import Estimate, Values, estimate
+from evaluator.scoring.statistics import Estimate, Values, Z, estimate, wilson
 from evaluator.scoring.suites.audit import METRICS, Audit, ChatAudit
 from evaluator.scoring.unanswered import COUNTS
 from evaluator.scoring.wording import Wording, wording_of
@@ -97,12 +97,9 @@ class TextAudit(ChatAudit):
             change, p = wording.change(_wording(baseline))
             rows.append(row_of(TEXT_DISPARITY.change.name, change, p=p))
         if answered.height:
-            commonest = answered["masked"].unique_counts().to_numpy().max()
-            shares = {"fixed_reply_rate": commonest, "cut_off_rate": (answered["finish_reason"] == "length").sum()}
-            rows += [
-                row_of(name, Estimate(count / answered.height, None, None, answered.height))
-                for name, count in shares.items()
-            ]
+            rows.append(_share("fixed_reply_rate", answered["masked"] == answered["masked"].mode()[0], wording.cases))
+        if answered["finish_reason"].count():  # a table of stored replies does not say how they ended
+            rows.append(_share("cut_off_rate", answered["finish_reason"].eq_missing("length"), wording.cases))
         yield from (row | {"slice": "all"} for row in rows)
         for row in super().figures(measured, baseline):
             if kept := KEPT.get(row["metric"].removeprefix(DELTA)):
@@ -114,7 +111,7 @@ class TextAudit(ChatAudit):
         wording, before = _wording(measured), _wording(baseline)
         (change, p), now = wording.change(before), wording.disparity()
         found = {"bound": before.guessed.value, "excess": change.value, "p": p, "at_most": change.high}
-        found |= {"at_most": 0.0} if wording is before and p is not None else {}  # the very same replies
+        found |= {"at_most": 0.0} if wording == before and p is not None else {}  # the very same replies
         yield TEXT_DISPARITY.fields() | dict(now) | found | {"slice": "all", "p_adjusted": None}
         yield from (
             row | KEPT[row["metric"]].fields() for row in super().shifts(measured, baseline) if row["metric"] in KEPT
@@ -124,7 +121,15 @@ class TextAudit(ChatAudit):
 
 
 def _wording(decided: Decided) -> Wording:
-    return wording_of(decided.table.drop_nulls("masked").with_columns(case=pl.col("variant").cast(pl.String)))
+    answered = decided.table.drop_nulls("masked")
+    found = wording_of(answered.with_columns(case=pl.col("variant").cast(pl.String)))
+    return replace(found, cases=answered["case"].n_unique())
+
+
+def _share(name: str, held: pl.Series, cases: int) -> SuiteRow:
+    """The replies to one case may be all alike, so the interval is that of as many replies as there are cases."""
+    rate = held.sum() / held.len()
+    return row_of(name, Estimate(rate, *wilson(rate, cases, Z), cases))
 
 
 def _costs(*conditions: Decided) -> list[Measured]:
@@ -133,8 +138,8 @@ def _costs(*conditions: Decided) -> list[Measured]:
         dict(each.table.drop_nulls("length").group_by(pl.col("variant").cast(pl.String)).agg(pl.mean("length")).rows())
         for each in conditions
     ]
-    cases = sorted(set.intersection(*map(set, lengths)))
     resemblances = [_wording(each).resemblance for each in conditions]
+    cases = sorted(set.intersection(*map(set, [*lengths, *filter(None, resemblances)])))
 
     def values(of_cases: dict[str, float]) -> Values:
         return np.array([of_cases[case] for case in cases])
