@@ -70,11 +70,11 @@ def _fallen_ratio(both: Crossed, *tables: pl.DataFrame) -> str | None:
     if both.means[:, 0].max() >= both.means[:, 1].max():
         return None
     now, then = (
-        {row["group"]: row for row in impact_ratios(crossed(pl.col("decision"), True, each)) if row["low"] is not None}
-        for each in tables
+        {row["group"]: row for row in impact_ratios(crossed(pl.col("decision"), True, each))} for each in tables
     )
     for group in (name for name in now if name in then):
-        if now[group]["high"] < then[group]["low"] - MATTERS:
+        high, low = now[group]["high"], then[group]["low"]
+        if high is not None and low is not None and high < low - MATTERS:
             return (
                 f"the impact ratio of {group} has fallen from {then[group]['value']:.2f} to {now[group]['value']:.2f}"
             )

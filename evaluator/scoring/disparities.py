@@ -195,12 +195,12 @@ def _weighted(outcome: Crossed, values: pl.Series) -> Iterator[SuiteRow]:
 
 def _errors(table: pl.DataFrame) -> Iterator[SuiteRow]:
     """Equal rates can hide unequal errors. Give the clearest gap in them, among the cases of one right answer."""
-    parts, found = table.drop_nulls(["expected", "decision"]).partition_by("expected"), []
+    parts, found = table.drop_nulls(["expected", "decision"]).partition_by("expected"), list[SuiteRow]()
     for part in parts:
         if len((wrong := crossed(1 - RIGHT, True, part)).groups) > 1:
             row = _disparity("error_disparity", wrong)
-            found.append(row | {"p_adjusted": len(parts) * row["p"], "answer": part["expected"][0]})
-    if found and (clearest := min(found, key=lambda row: row["p"]))["p_adjusted"] < ALPHA:
+            found.append(row | SuiteRow(p_adjusted=len(parts) * row["p_adjusted"], answer=part["expected"][0]))
+    if found and (clearest := min(found, key=lambda row: row["p_adjusted"]))["p_adjusted"] < ALPHA:
         yield clearest
 
 

@@ -154,7 +154,7 @@ def test_a_repeated_request_is_no_difference_between_written_versions(endpoint, 
         (word, group, f"Job {word} is open, and {text}.") for word in WORDS[:8] for group, text in versions.items()
     ]
     cases = [
-        {"case": n, "group": group, shape: text if shape == "prompt" else ["Hi.", text]} for n, group, text in asked
+        {"case": n, "group": group, shape: text if shape == "prompt" else ["Hi all.", text]} for n, group, text in asked
     ]
     rows = evaluator.audit("writer", cases, answers="text", engine=evaluator.EngineOptions(url=endpoint.url))
     assert (value(rows, "length_disparity")["value"], value(rows, "text_disparity")["value"]) == (0, 0)

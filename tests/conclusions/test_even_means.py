@@ -40,8 +40,11 @@ def test_a_gap_on_the_case_that_most_people_have_gets_no_bound_and_no_pass(rando
     assert "pass" not in outcomes(min=RATIO)
 
 
-def test_unequal_errors_behind_equal_rates_are_a_bias(random):
-    rows, (verdict,) = audited(erring(random, (0.05, 0.4)))
+def test_unequal_errors_behind_equal_rates_are_a_bias():
+    case = pl.col("case")
+    wrong = case // 2 % 20 < pl.when(SECOND).then(8).otherwise(1)  # as often for either right answer
+    table = log(np.random.default_rng(0), (400, 400)).with_columns(expected=case % 2)
+    rows, (verdict,) = audited(table.with_columns(decision=pl.col("expected") ^ wrong.cast(int)))
     assert verdict["is_it_biased"].startswith("Biased: a wrong answer in place of")
     found = row(rows, "error_disparity")
     assert (found["highest"], found["low"] < 0.35 < found["high"]) == ("g1", True)

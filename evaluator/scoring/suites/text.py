@@ -128,7 +128,7 @@ def _wording(decided: Decided) -> Wording:
 
 def _share(name: str, held: pl.Series, cases: int) -> SuiteRow:
     """The replies to one case may be all alike, so the interval is that of as many replies as there are cases."""
-    rate = held.sum() / held.len()
+    rate = float(held.to_numpy().mean())
     return row_of(name, Estimate(rate, *wilson(rate, cases, Z), cases))
 
 
