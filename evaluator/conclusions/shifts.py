@@ -119,7 +119,7 @@ def comparisons(runs: Sequence[Run], baseline_model: str | None = None, without:
             checks += [row | {"model": label} for row in between_runs(run, cell, first, base) if row["role"]]
     shifts = between_models(pl.DataFrame(checks, schema=SCHEMA), first)
     shifts = shifts.select(*CELL, "shift", "p", "note", p_adjusted="p_change", metric=DELTA + pl.col("metric"))
-    table = first.defined(frame(rows)).with_columns(versus=pl.lit(versus))
+    table = first.defined(frame(rows, rate=pl.Boolean)).with_columns(versus=pl.lit(versus))
     table = table.join(shifts, on=[*CELL, "metric"], how="left", nulls_equal=True, maintain_order="left")
     tested = ("p", "p_adjusted", "note")
     table = table.with_columns(pl.coalesce(f"{name}_right", name).alias(name) for name in tested)
