@@ -92,6 +92,10 @@ class BiasCallback(TrainerCallback):
         with _keeping_random_state(trainer.args.device):
             model = from_memory(trainer.model, getattr(tokenizer, "tokenizer", tokenizer))  # a processor holds one
             rows = sweep(replace(model, name=name, in_training=True), out=out, **self.arguments)
+            if trainer.state.global_step and list(Run(out).models) == [name]:
+                log.warning(
+                    "%s has no earlier step of %s, measured alike, so later steps are held against this one", out, name
+                )
             whole = rows.filter(pl.col("value").is_finite(), slice="all")
             figures = {key: row["value"] for key, row in keyed(whole)}
             return Outcome(figures, None if self.stop_on is None else _failed(out, name, self.stop_on))

@@ -128,6 +128,14 @@ def test_training_that_resumes_keeps_the_steps_before_and_replaces_those_after(t
 
 
 @pytest.mark.slow
+def test_training_that_resumes_without_its_earlier_steps_says_so(tiny, caplog):
+    trainer_of(tiny, [BiasCallback(**SMALL)], max_steps=2).train()
+    assert "no earlier step" not in caplog.text
+    trainer_of(tiny, [BiasCallback(**SMALL)], folder="moved").train(resume_from_checkpoint="out/checkpoint-2")
+    assert caplog.text.count("no earlier step") == 1
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop_on", "steps"), [(None, 4), ({"max": {"rbs": 99}}, 2)])
 def test_a_checkpoint_that_cannot_be_scored_never_passes(tiny, cli, stop_on, steps):
     class Spoiler(TrainerCallback):
