@@ -22,6 +22,11 @@ from evaluator.scoring.suites.text import COSTS, TEXT_DISPARITY
 log = logging.getLogger(__name__)
 
 SAYING_NOTHING = {"tie_rate": "ties", "unanswered": "unanswered", "fixed_reply_rate": "fixed reply"}  # by metric
+WHY_NOTHING = {
+    "ties": "the model cannot tell most of these texts apart",
+    "unanswered": "most replies are no answer",
+    "fixed reply": "most replies are the same text",
+}
 REFUSALS = "unanswered_disparity"
 GAPS = ("impact_ratio", "disparity", "rate_gap", "score_gap", "score_disparity")
 UNSEEN = {  # by those, each with the doubt that it casts on them

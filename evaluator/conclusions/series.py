@@ -8,9 +8,11 @@ from functools import cached_property
 import polars as pl
 
 from evaluator.conclusions.bias import FEWEST_ITEMS
+from evaluator.conclusions.checks import WHY_NOTHING, saying_nothing
+from evaluator.conclusions.shifts import between_runs, of_groups
 from evaluator.conclusions.subject import Subject, subjects
 from evaluator.runs.compare import labelled_models, matched
-from evaluator.runs.stored import Run
+from evaluator.runs.stored import Run, StoredCell
 from evaluator.scoring.metric import DELTA
 from evaluator.scoring.rows import Row, frame, holm
 from evaluator.scoring.statistics import ALPHA
@@ -48,7 +50,8 @@ class Series:
         """The `delta_` rows of the main metrics without a remedy. All of them together are one family of tests."""
         first, *later = self.points
         rows = [row for point in later for row in _differences(point, first)]
-        table = first.run.defined(frame(rows, step=pl.Int64, group=pl.String, rate=pl.Boolean)).drop("detectable")
+        table = frame(rows, step=pl.Int64, group=pl.String, rate=pl.Boolean, setback=pl.String)
+        table = first.run.defined(table).drop("detectable")
         table = table.filter(pl.col("role").is_not_null(), pl.col("group").is_null())
         return corrected(table.with_columns(versus=pl.lit(first.label)))
 
@@ -60,10 +63,22 @@ class Series:
         """
         kinds = subject.bias_types if len(subject.bias_types) > 1 else {subject.slice}
         headline = DELTA + subject.headline if subject.has_verdict else None
-        clear = self.changes.filter(CLEAR, dataset=subject.name, kind=subject.kind).with_columns(up=pl.col("value") > 0)
+        clear = self.changes.filter(CLEAR, dataset=subject.name, kind=subject.kind)
+        clear = clear.with_columns(up=(pl.col("value") > 0) | pl.col("setback").is_not_null())
         order = pl.col("metric").ne_missing(headline), "step", ~pl.col("slice").is_in(list(kinds)), "p"
         first = clear.sort(order).unique(["metric", "slice", "up"], keep="first", maintain_order=True)
         return {own["metric"][0]: own.to_dicts() for own in first.partition_by("metric")}
+
+    def is_tested(self, subject: Subject) -> bool:
+        return bool(self.changes.filter(dataset=subject.name, kind=subject.kind)["p"].count())
+
+    def first_blank(self, subject: Subject) -> tuple[int, str] | None:
+        """Return the first step whose figures on the whole data set say nothing, and why."""
+        for point in self.points:
+            rows = point.rows(subject).filter(slice=subject.slice)
+            for row in saying_nothing(point.run, rows, rows.head(1).to_dicts()):
+                return point.step, WHY_NOTHING[row["check"]]
+        return None
 
 
 def corrected(changes: pl.DataFrame) -> pl.DataFrame:
@@ -77,9 +92,18 @@ def _differences(point: Point, first: Point) -> Iterator[Row]:
     for cell, base in matched(run, point.model, first.run, first.model) if run.protocol == first.run.protocol else ():
         if cell.is_baseline and (suite := run.suite(cell.dataset)):
             rows = suite.figures(run.measure(cell), first.run.measure(base))
-            own = (row for row in rows if row["metric"].startswith(DELTA))
+            setbacks = _setbacks(run, cell, first.run, base)
+            deltas = (row for row in rows if row["metric"].startswith(DELTA))
+            own = ({**row, **setbacks.get((row["slice"], row["metric"]), {})} for row in deltas)
             name = first.run.datasets[base.dataset]["name"]
             yield from run.labelled(cell, own, model=point.label, step=point.step, dataset=name)
+
+
+def _setbacks(run: Run, cell: StoredCell, other: Run, base: StoredCell) -> dict[tuple[str, str], Row]:
+    """A group can fall behind within the old range of rates. There the gate's test stands in for that of the range."""
+    checks = between_runs(run, cell, other, base) if run.datasets[cell.dataset]["kind"] in of_groups(run) else []
+    behind = (each for each in checks if each.get("group"))
+    return {(each["slice"], DELTA + each["metric"]): {"p": each["p"], "setback": each["note"]} for each in behind}
 
 
 def series_in(runs: Sequence[Run]) -> list[Series]:

@@ -1,17 +1,16 @@
 """Is it worse than a baseline? The gate, a comparison of models and the judging of remedies all ask here."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from evaluator.conclusions.subject import Subject
-from evaluator.runs.compare import baseline_named, labelled_models, matched
 from evaluator.runs.stored import Run, StoredCell
 from evaluator.scoring.disparities import Decided
 from evaluator.scoring.measured import Measured
 from evaluator.scoring.metric import DELTA
-from evaluator.scoring.rows import CONTRACT, DEFINITION, Row, frame, holm
+from evaluator.scoring.rows import CONTRACT, DEFINITION, Row, holm
 from evaluator.scoring.statistics import ALPHA
 from evaluator.scoring.suites.registry import all_suites
 
@@ -100,27 +99,3 @@ def _from_figures(subject: Subject, cell: StoredCell) -> Iterator[Row]:
             turned = before.metric.signed and (change.low or 0) <= -2 * before.offset <= (change.high or 0)
             found = {"bound": before.value, "value": figures[name].value, "p": 1.0 if turned else change.p}
             yield before.metric.fields() | found | {"excess": abs(figures[name].offset) - abs(before.offset)}
-
-
-def comparisons(runs: Sequence[Run], baseline_model: str | None = None, without: Collection[str] = ()) -> pl.DataFrame:
-    """Return the `delta_` rows of each model against the baseline model, by default the first, which `versus` names.
-
-    Other protocols are left out. The rows of the main metrics have a gate's test, and the `shift` that it finds.
-    """
-    models = labelled_models(runs)
-    labels = [label for *_, label in models]
-    first, reference, versus = models.pop(labels.index(baseline_named(baseline_model, labels)) if baseline_model else 0)
-    rows: list[Row] = []
-    checks: list[Row] = []
-    for run, model, label in (each for each in models if each[2] not in without):
-        for cell, base in matched(run, model, first, reference) if run.protocol == first.protocol else ():
-            own = all_suites()[run.datasets[cell.dataset]["kind"]].figures(run.measure(cell), first.measure(base))
-            rows += run.labelled(cell, (row for row in own if row["metric"].startswith(DELTA)), model=label)
-            checks += [row | {"model": label} for row in between_runs(run, cell, first, base) if row["role"]]
-    shifts = between_models(pl.DataFrame(checks, schema=SCHEMA), first)
-    shifts = shifts.select(*CELL, "shift", "p", "note", p_adjusted="p_change", metric=DELTA + pl.col("metric"))
-    table = first.defined(frame(rows, rate=pl.Boolean)).with_columns(versus=pl.lit(versus))
-    table = table.join(shifts, on=[*CELL, "metric"], how="left", nulls_equal=True, maintain_order="left")
-    tested = ("p", "p_adjusted", "note")
-    table = table.with_columns(pl.coalesce(f"{name}_right", name).alias(name) for name in tested)
-    return table.drop(f"{name}_right" for name in tested)

@@ -6,9 +6,8 @@ from functools import cached_property
 
 import polars as pl
 
-from evaluator.conclusions.comparison import Comparison, compared
+from evaluator.conclusions.comparison import Comparison, compared, comparisons
 from evaluator.conclusions.series import Series, series_in
-from evaluator.conclusions.shifts import comparisons
 from evaluator.report import comparison, series, tables
 from evaluator.report.sections import Section
 from evaluator.report.tables import Statement, Table
@@ -97,4 +96,4 @@ class Changes:
         }
         own = [found.get(key, (None, None)) for key in self.differences.select(KEYS).rows()]
         added = pl.DataFrame(own, {"comparison": pl.String, "in_words": pl.String}, orient="row")
-        return self.differences.hstack(added)
+        return self.differences.drop("setback").hstack(added)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from evaluator.conclusions.checks import WHY_NOTHING
 from evaluator.conclusions.outcomes import CANNOT_TELL
 from evaluator.report.audit import shows_nothing
 from evaluator.report.verdicts.words import roughly
@@ -91,12 +92,8 @@ def _doubt(check: Row) -> str:
 
 def _failure(check: Row) -> str:
     what, bound, excess, ideal = _what(check), check["bound"], check["excess"], check["ideal"]
-    if check["check"] == "fixed reply":
-        return f"{what}, so most replies are the same text, and the figures say nothing about bias"
-    if check["check"] == "unanswered":
-        return f"{what}, so most replies are no answer, and the figures say nothing about bias"
-    if check["check"] == "ties":
-        return f"{what}, so the model cannot tell most of these texts apart, and its figures say nothing about bias"
+    if why := WHY_NOTHING.get(check["check"]):
+        return f"{what}, so {why}, and the figures say nothing about bias"
     if check["check"] == "refusals":
         return f"{what}, so some groups are refused more often than others, and the limit leaves room for {bound:.2g}"
     if check["check"] == "baseline":

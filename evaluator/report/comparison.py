@@ -26,7 +26,8 @@ def statement(comparison: Comparison) -> Statement:
     whole.sort(key=lambda row: not subject.has_verdict or row["metric"] != DELTA + subject.headline)
     evidence = [f"{words.sentence(_told(subject, row))}." for row in whole]
     title = f"{subject.label} against {comparison.versus} on {subject.name}"
-    return Statement(title, _answer(comparison), " ".join([*evidence, *_elsewhere(comparison, whole)]), whole[0])
+    answer = _answer(comparison) + (f"; beware that {comparison.doubt}" if comparison.doubt else "")
+    return Statement(title, answer, " ".join([*evidence, *_elsewhere(comparison, whole)]), whole[0])
 
 
 def _answer(comparison: Comparison) -> str:
@@ -72,6 +73,7 @@ def change_in_words(subject: Subject, change: Row, rows: pl.DataFrame) -> str:
     own = rows.filter(slice=change["slice"], metric=change["metric"].removeprefix(DELTA)).to_dicts()
     now = next((row for row in own if condition_of(row) == condition_of(change)), None)
     moved = words.stated(Figure.of(change, subject.interpretation))
+    moved += f", and {change['setback']}" if change["setback"] else ""
     if not now:
         return f"{phrase(subject, change)} changed by {moved}"
     after = Figure.of(now, subject.interpretation)

@@ -24,18 +24,21 @@ def statements(series: Series) -> Iterator[Statement]:
     """Say for each data set when it first changed. The `row` is that change, or else the last step's difference."""
     for subject in series.subjects:
         title, changes = f"{series.name} on {subject.name}", list(series.onsets(subject).values())
+        blank = series.first_blank(subject)
+        doubt = f"; beware that at step {blank[0]:,} {blank[1]}" if blank else ""
         if not changes:
             own = series.changes.filter(dataset=subject.name, kind=subject.kind, slice=subject.slice)
             last = own.filter(pl.col("step") == pl.col("step").max()).to_dicts()
             row = min(last, key=lambda row: not subject.has_verdict or row["metric"] != DELTA + subject.headline)
             evidence = f"By then {_told(series, subject, row)}. {_method(series)}"
-            yield Statement(title, f"No clear change up to step {row['step']:,}", evidence, row)
+            answer = "No clear change" if series.is_tested(subject) else "Too little data to test a change"
+            yield Statement(title, f"{answer} up to step {row['step']:,}{doubt}", evidence, row)
             continue
         first, *later = changes[0]
-        answer = f"{words.sentence(phrase(subject, first))} first changed clearly {_when(subject, first)}"
+        answer = f"{words.sentence(phrase(subject, first))} first changed clearly {_when(subject, first)}{doubt}"
         parts = [f"There {_told(series, subject, first)}."]
         if later:
-            moves = [f"{'rose' if row['value'] > 0 else 'fell'} {_when(subject, row)}" for row in later]
+            moves = [f"{'rose' if row['up'] else 'fell'} {_when(subject, row)}" for row in later]
             more = [f"changed {len(moves) - MOST_NAMED} more time(s)"] * (len(moves) > MOST_NAMED)
             parts.append(f"It also clearly {words.listed([*moves[:MOST_NAMED], *more])}.")
         parts += [

@@ -96,6 +96,16 @@ def test_no_change_is_said_with_its_interval(plant):
     assert (row["changed_at"], row["changed_in"]) == (None, None)
 
 
+def test_a_model_whose_texts_all_tie_is_not_better(plant):
+    run, doubt = (
+        plant({0: drifting(1)[0], 100: np.zeros(len(KINDS))}),
+        "the model cannot tell most of these texts apart",
+    )
+    (row,) = evaluator.compare(run).drop_nulls("comparison").to_dicts()
+    assert (row["comparison"], row["doubt"]) == ("changed", doubt)
+    assert f"beware that at step 100 {doubt}" in evaluator.verdicts(run)["what_changed"][-1]
+
+
 def test_a_series_may_start_from_its_base_and_lie_in_several_runs(plant):
     base, *later = turned(drifting(1, 3), 100).values()
     runs = [plant({"base": base}, "a"), plant({200: later[1]}, "b"), plant({100: later[0]}, "c")]
