@@ -104,11 +104,12 @@ def charts(series: Series) -> Iterator[Drawn]:
 def _against_step(values: pl.DataFrame, panels: str, title: str) -> Chart:
     """The band is drawn around the figure, so it leaves the first one's line just where the change excludes 0."""
     scale, shift = pl.when("rate").then(100).otherwise(1), pl.col("value") - pl.col("change")
+    most = pl.when("rate").then(100).otherwise(float("inf"))
     data = values.select(
         "step",
         "clear",
         *((pl.col(name) * scale) for name in ("value", "first")),
-        *((pl.coalesce(pl.col(end) + shift, "value") * scale).alias(end) for end in ("low", "high")),
+        *((pl.coalesce(pl.col(end) + shift, "value") * scale).clip(None, most).alias(end) for end in ("low", "high")),
         panel=pl.when("rate").then(pl.col(panels) + ", %").otherwise(panels),
     )
     order = data["panel"].unique(maintain_order=True).to_list()
