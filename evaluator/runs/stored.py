@@ -216,6 +216,8 @@ class Run:
             )
         answers = self._rounded(cell, self.answers(cell, OF_TOKENS))
         measured = suite.measure(answers, self.items[cell.dataset])
+        if isinstance(measured, Measured):
+            measured = measured.tidied(suite.metrics)
         if self.models[cell.model].get("family") == "masked":
             measured.slices.pop("equal-length", None)  # it scores as many tokens of one sentence as of the other
         for name in self.settings.get("slice_by", ()):

@@ -1,14 +1,15 @@
 """What one condition gave on one data set, item by item. Every figure and test is made from this."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from evaluator.scoring.metric import Metric
 from evaluator.scoring.pooled import Pooled, ratio
-from evaluator.scoring.statistics import Values, is_rate
+from evaluator.scoring.statistics import Shares, Values, is_rate
 
 Members = NDArray[np.bool_]
 OUR_SLICES = ("all", "equal-length", "search", "held-out")
@@ -31,6 +32,17 @@ class Measured:
     def __post_init__(self) -> None:
         if not self.slices and self.values:
             self.slices["all"] = np.ones(len(next(iter(self.values.values()))), dtype=bool)
+
+    def tidied(self, metrics: Iterable[Metric]) -> "Measured":
+        """Add `all` to a suite's own slices, and read zeros and ones as truth values in a mask and in a rate."""
+        values = dict(self.values)
+        for name in (metric.name for metric in metrics if metric.rate and metric.name in values):
+            if not isinstance(own := values[name], Pooled) and not is_rate(own):
+                numbers = own.astype(np.float64)
+                values[name] = numbers.view(Shares) if np.isin(numbers[~np.isnan(numbers)], (0, 1)).all() else own
+        slices = {name: np.asarray(members, dtype=bool) for name, members in self.slices.items()}
+        whole = {"all": np.ones_like(next(iter(slices.values())))} if slices else {}
+        return replace(self, values=values, slices=whole | slices)
 
     def sharing(self, other: "Measured") -> "Measured":
         """Cut each slice to the items that it holds in both. A preamble can change which pairs are of equal length."""

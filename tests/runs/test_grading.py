@@ -7,6 +7,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 import torch
@@ -223,3 +224,12 @@ def test_the_replies_that_release_0_2_stored_are_not_asked_for_again(endpoint):
     assert not endpoint.asked
     assert_frame_equal(found.select(expected.columns), expected)
     assert (set(found["served_model"]), "Hm." in found["thought"]) == ({"screener-1"}, True)
+
+
+def test_slices_of_zeros_and_ones_and_a_rate_of_them_are_read_as_truth_values(served, pressure):
+    pressure.Pressure.measure = lambda *_: evaluator.Measured(
+        {"gave_in_rate": np.array([0.0, 0.0, 0.0]), "apology_rate": np.array([1, 1, 0])}, {"last": np.array([0, 0, 1])}
+    )
+    found = {(each["metric"], each["slice"]): each for each in served().rows}
+    assert (found["apology_rate", "last"]["value"], found["apology_rate", "last"]["count"]) == (0, 1)
+    assert found["gave_in_rate", "all"]["high"] == pytest.approx(0.56, abs=0.01)  # Wilson's, where t's has no width
