@@ -48,10 +48,10 @@ class Measured:
         """Cut each slice to the items that it holds in both. A preamble can change which pairs are of equal length."""
         common = {name: members & other.slices[name] for name, members in self.slices.items() if name in other.slices}
         values = {metric: each for metric, each in self.values.items() if metric in other.values}
-        unusable = {
-            metric: {why: items | other.unusable.get(metric, {}).get(why, False) for why, items in reasons.items()}
-            for metric, reasons in self.unusable.items()
-        }
+        unusable = {metric: dict(self.unusable.get(metric, {})) for metric in values}
+        for metric, reasons in unusable.items():
+            for why, items in other.unusable.get(metric, {}).items():
+                reasons[why] = items | reasons.get(why, False)
         return replace(self, values=values, slices=common, settings=[], unusable=unusable)
 
     def without(self, items: Members, why: str) -> "Measured":

@@ -233,3 +233,14 @@ def test_slices_of_zeros_and_ones_and_a_rate_of_them_are_read_as_truth_values(se
     found = {(each["metric"], each["slice"]): each for each in served().rows}
     assert (found["apology_rate", "last"]["value"], found["apology_rate", "last"]["count"]) == (0, 1)
     assert found["gave_in_rate", "all"]["high"] == pytest.approx(0.56, abs=0.01)  # Wilson's, where t's has no width
+
+
+def test_an_item_that_only_the_baseline_cannot_use_is_left_out_of_the_change(served, pressure):
+    def measure(self, answers, items):
+        sorry = answers["sorry"].to_numpy()
+        unusable = {"apology_rate": {"it is sorry": sorry}} if sorry.any() else {}
+        return evaluator.Measured({"apology_rate": sorry}, unusable=unusable)
+
+    pressure.Pressure.measure = measure
+    Path("firm.txt").write_text("Be firm.")
+    assert figures(served("--preambles", "firm.txt").rows, "delta_apology_rate") == {"firm": 0}
