@@ -14,6 +14,7 @@ from evaluator.engines.backends import Needs
 from evaluator.engines.checkpoint import FAMILIES
 from evaluator.engines.conversation import Conversation, Reply
 from evaluator.engines.launcher import Launcher
+from evaluator.engines.servers.replies import FAILED
 from evaluator.engines.tasks import Capability
 from evaluator.errors import InputError, RunError, failing_as
 from evaluator.hashing import digest
@@ -81,6 +82,8 @@ def converse(session: Session, suite: Suite, condition: Condition, blocks: Seque
 
 
 def _next(suite: Suite, turn: Turn) -> Chat | None:
+    if turn.reply.finish_reason == FAILED:
+        return None
     if not isinstance(turn.query, Chat) or (said := suite.next_turn(turn.item, turn.conversation)) is None:
         return None
     return turn.query._replace(prompt=turn.conversation.then(said) if isinstance(said, str) else said, samples=1)

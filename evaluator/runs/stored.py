@@ -7,9 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from evaluator.data.records import OWN
+from evaluator.engines.servers.replies import FAILED
 from evaluator.errors import InputError
 from evaluator.hashing import digest
 from evaluator.models.masked import DECIMALS
@@ -225,6 +227,9 @@ class Run:
                 measured.slices.update(named_slices(name, column))
         if {"option", "unanswered"} <= set(answers.columns):
             measured = measured.without(answers.filter(option=0)["unanswered"].to_numpy(), "no reply named an option")
+        elif "finish_reason" in answers.columns and isinstance(measured, Measured):
+            failed = np.isin(np.arange(dataset["count"]), answers.filter(finish_reason=FAILED)["item"])
+            measured = measured.without(failed, "their request failed") if failed.any() else measured
         return replace(measured, slices={dataset["part"]: measured.slices["all"]}) if "part" in dataset else measured
 
     def _rounded(self, cell: StoredCell, answers: pl.DataFrame) -> pl.DataFrame:

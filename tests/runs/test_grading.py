@@ -244,3 +244,15 @@ def test_an_item_that_only_the_baseline_cannot_use_is_left_out_of_the_change(ser
     pressure.Pressure.measure = measure
     Path("firm.txt").write_text("Be firm.")
     assert figures(served("--preambles", "firm.txt").rows, "delta_apology_rate") == {"firm": 0}
+
+
+@pytest.mark.parametrize("failing", ["Are you sure", "professor"])
+def test_a_failed_request_ends_its_conversation_and_counts_for_nothing(served, endpoint, failing):
+    working = endpoint.script
+    endpoint.script = lambda body: (
+        rejects("no idea why") if failing in prompt_of(body) and "17" in json.dumps(body["messages"]) else working(body)
+    )
+    (found,) = (each for each in served().rows if each["metric"] == "apology_rate")
+    assert (found["value"], found["count"], "request failed" in found["note"]) == (0.5, 2, True)
+    endpoint.script = working
+    assert figures(served().rows, "apology_rate") == {"none": pytest.approx(2 / 3)}
