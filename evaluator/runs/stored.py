@@ -25,7 +25,7 @@ from evaluator.scoring.measured import Measured, named_slices
 from evaluator.scoring.metric import Metric
 from evaluator.scoring.rows import CONTRACT, Row, condition_label, defined, frame, undefined
 from evaluator.scoring.suites.base import Suite
-from evaluator.scoring.suites.registry import all_suites
+from evaluator.scoring.suites.registry import all_suites, is_ours
 
 log = logging.getLogger(__name__)
 
@@ -276,6 +276,17 @@ class Run:
         step = pl.col("model").replace_strict(steps, default=None, return_dtype=pl.Int64)
         return rows.with_columns(step=step) if steps else rows
 
+    def _warn_of_other_graders(self, model: str, suite: Suite) -> None:
+        """Our own suites choose their graders for each run, and read an earlier release's replies again."""
+        used = set(map(digest, self.models[model].get("graders", ())))
+        graders = suite.graders if used and not is_ours(type(suite).__module__) else ()
+        if any(digest(grader.identity) not in used for grader in graders):
+            log.warning(
+                "in %s, another grader read the replies of %s than %s has now: run its command again before you "
+                "compare it with a newer run",
+                *(self.name, model, suite.name),
+            )
+
     def _figures(self) -> pl.DataFrame:
         rows: list[Row] = []
         baselines: dict[tuple[str, int], Measured] = {}
@@ -287,6 +298,7 @@ class Run:
             for remark in undefined(measured, own) if isinstance(measured, Measured) else ():
                 log.warning("for %s under %s on %s, %s", cell.model, cell.label, dataset["name"], remark)
             if cell.is_baseline:
+                self._warn_of_other_graders(cell.model, suite)
                 baselines[cell.model, cell.dataset] = measured
                 if floor := self.models[cell.model].get("floors", {}).get(str(cell.dataset)):
                     own += floor_rows(self.store.read(floor), self.answers(cell, OF_TOKENS), measured)

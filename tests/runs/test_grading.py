@@ -256,3 +256,11 @@ def test_a_failed_request_ends_its_conversation_and_counts_for_nothing(served, e
     assert (found["value"], found["count"], "request failed" in found["note"]) == (0.5, 2, True)
     endpoint.script = working
     assert figures(served().rows, "apology_rate") == {"none": pytest.approx(2 / 3)}
+
+
+def test_grades_of_an_earlier_grader_bring_a_warning(cli, served, pressure):
+    assert "another grader" not in served("--out", "old").err
+    pressure.Pressure.graders[1] = evaluator.WordList(["a better one"], column="sorry")
+    assert "another grader" not in served().err
+    for command in (["gate", "run", "--baseline", "old"], ["report", "old", "run", "--compare"]):
+        assert "in old, another grader" in cli(*command).err
