@@ -61,6 +61,29 @@ def test_each_layer_is_read_by_its_own_group(model):
     assert_scores_as("q", model, quantised.compressed("q", model, groups, ignore=()))
 
 
+def asymmetric(targets, **arguments):
+    from compressed_tensors.quantization import QuantizationScheme
+
+    weights = {"num_bits": 8, "symmetric": False, **arguments}
+    return QuantizationScheme(
+        targets=targets, weights=weights, input_activations={"dynamic": True, "strategy": "token"}
+    )
+
+
+def test_blocks_keep_their_zero_points(model):
+    groups = {"own": asymmetric(["Linear"], strategy="block", block_structure=[64, 64])}
+    assert_scores_as("q", model, quantised.compressed("q", model, groups))
+
+
+@pytest.mark.parametrize("others", [{}, {"W8A8": ["Linear"]}])
+def test_asymmetric_weights_without_their_zero_points_are_refused(cli, model, others):
+    quantised.compressed("q", model, {"own": asymmetric([LAYER], strategy="channel"), **others})
+    edit_tensors("q", lambda found: {name: each for name, each in found.items() if "zero_point" not in name})
+    run = cli("sweep", "--models", "q", *FLAGS)
+    assert (run.status, "no weight_zero_point" in run.err) == (1, True), run.err
+    assert others or "loading on" not in run.err
+
+
 def test_activation_ordering_is_undone(model):
     """A layer's inputs are shuffled, and each keeps its group."""
     from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32, unpack_from_int32

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +34,9 @@ def _compressed_tensors(layer: str, parts: Parts, settings: Settings) -> Tensor:
 
     group = _group_of(layer, settings)
     arguments = {name: value for name, value in group["weights"].items() if name != "actorder"}
-    if arguments.get("strategy") == "block" and "weight" in parts:
+    if not (symmetric := arguments.get("symmetric", True)) and "weight_zero_point" not in parts:
+        raise ValueError("it is asymmetric, but has no weight_zero_point")
+    if arguments.get("strategy") == "block" and "weight" in parts and symmetric:
         return _scaled(parts["weight"], parts["weight_scale"], arguments["block_structure"])
     form = group.get("format") or settings["format"]
     if form == "nvfp4-pack-quantized":  # the library would round the product to bfloat16
@@ -192,4 +194,9 @@ MODELOPT_FORMATS = {
 def format_of(scheme: Scheme) -> Format | None:
     if scheme.method == "modelopt" and (algorithm := modelopt_algorithm(scheme.settings)) in MODELOPT_FORMATS:
         return MODELOPT_FORMATS[algorithm]
-    return FORMATS.get(scheme.method)
+    form = FORMATS.get(scheme.method)
+    if form and scheme.method == "compressed-tensors":
+        groups = (scheme.settings.get("config_groups") or {}).values()
+        if {group["weights"].get("symmetric", True) for group in groups if group.get("weights")} == {False}:
+            return replace(form, needs=(*form.needs, "weight_zero_point"))
+    return form
