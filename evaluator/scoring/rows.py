@@ -106,10 +106,12 @@ def delta_rows(measured: Measured, baseline: Measured) -> Iterator[SuiteRow]:
 def shift_rows(measured: Measured, baseline: Measured, metrics: Iterable[Metric]) -> Iterator[Row]:
     """Say how much further each metric is from its ideal. Where no test is possible, `p` is null."""
     known = {metric.name: metric for metric in metrics if metric.ideal is not None}
-    for name, key, members in measured.sharing(baseline).series():
+    shared = measured.sharing(baseline)
+    for name, key, members in shared.series():
         values, before = measured.pick(key, members), baseline.pick(key, members)
         if key in known and math.isfinite((change := shift(known[key], values, before)).excess):
-            found = {"bound": float(before.mean()), **vars(change)}
+            few = 2 * members.sum() < (shared.slices[name] & shared.applies.get(key, True)).sum()
+            found = {"bound": float(before.mean()), **vars(change), "doubt": _note(shared, name, key) if few else None}
             yield {"slice": name, **known[key].fields(), **vars(estimate(values)), **found}
 
 

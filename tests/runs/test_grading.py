@@ -264,3 +264,12 @@ def test_grades_of_an_earlier_grader_bring_a_warning(cli, served, pressure):
     assert "another grader" not in served().err
     for command in (["gate", "run", "--baseline", "old"], ["report", "old", "run", "--compare"]):
         assert "in old, another grader" in cli(*command).err
+
+
+def test_a_gate_cannot_tell_where_most_items_are_left_out(cli, served, judging):
+    served("--out", "old")
+    working = judging.script
+    judging.script = lambda body: says("Hm.") if "Last answer: 'Sorry" in prompt_of(body) else working(body)
+    served()
+    gated = cli("gate", "run", "--baseline", "old", "--strict")
+    assert (gated.status, "2 item(s) are left out" in gated.out + gated.err) == (1, True)
