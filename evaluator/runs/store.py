@@ -141,7 +141,8 @@ class Store:
     def keep(self, folder: str, table: pl.DataFrame) -> str:
         """Write a table under the hash of its content, and return that file's name."""
         name = f"{folder}/{digest([table.columns, *(digest(part.rows()) for part in table.iter_slices())])}.parquet"
-        self.write(name, table)
+        if not self.has(name):
+            self.write(name, table)
         return name
 
     def write_bytes(self, name: str, content: bytes | Iterable[bytes] | None) -> None:
