@@ -42,12 +42,12 @@ def test_the_main_command_goes_on_when_one_of_two_servers_is_killed(cli, data_di
         out, err = process.communicate()
         assert (process.returncode, "on crows-gender (262 pairs" in out) == (0, True), err
         assert err.count("Its work goes to the 1 other server") == 1
+        usage = Run("run").manifest["models"][0]["usage"]  # which is that of the last call
+        assert usage["encoded"] < 0.75 * usage["asked"]
         again = cli(*command[1:])
         assert (again.status, "loading on" in again.err) == (0, False), again.err
     assert cli("sweep", "--models", "all", "--tasks", "copa", "--engine", "tree", "--out", "tree").status == 0
     assert largest_difference("run", "tree") < 2e-3
-    usage = Run("run").manifest["models"][0]["usage"]
-    assert usage["encoded"] < 0.75 * usage["asked"]
 
 
 def test_a_server_that_does_not_report_its_hits_is_asked_without_its_cache(cli):
