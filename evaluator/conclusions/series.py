@@ -1,7 +1,7 @@
 """When did it change? The checkpoints of one training, each held against the first, item by item."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,10 +9,10 @@ import polars as pl
 
 from evaluator.conclusions.bias import FEWEST_ITEMS
 from evaluator.conclusions.checks import WHY_NOTHING, saying_nothing
-from evaluator.conclusions.shifts import between_runs, of_groups
+from evaluator.conclusions.shifts import of_groups
 from evaluator.conclusions.subject import Subject, subjects
 from evaluator.runs.compare import labelled_models, matched
-from evaluator.runs.stored import Run, StoredCell
+from evaluator.runs.stored import Run
 from evaluator.scoring.metric import DELTA
 from evaluator.scoring.rows import Row, frame, holm
 from evaluator.scoring.statistics import ALPHA
@@ -91,17 +91,18 @@ def _differences(point: Point, first: Point) -> Iterator[Row]:
     run = point.run
     for cell, base in matched(run, point.model, first.run, first.model) if run.protocol == first.run.protocol else ():
         if cell.is_baseline and (suite := run.suite(cell.dataset)):
-            rows = suite.figures(run.measure(cell), first.run.measure(base))
-            setbacks = _setbacks(run, cell, first.run, base)
+            now, then = run.measure(cell), first.run.measure(base)
+            rows = suite.figures(now, then)
+            has_groups = run.datasets[cell.dataset]["kind"] in of_groups(run)
+            setbacks = _setbacks(suite.shifts(now, then)) if has_groups else {}
             deltas = (row for row in rows if row["metric"].startswith(DELTA))
             own = ({**row, **setbacks.get((row["slice"], row["metric"]), {})} for row in deltas)
             name = first.run.datasets[base.dataset]["name"]
             yield from run.labelled(cell, own, model=point.label, step=point.step, dataset=name)
 
 
-def _setbacks(run: Run, cell: StoredCell, other: Run, base: StoredCell) -> dict[tuple[str, str], Row]:
+def _setbacks(checks: Iterable[Row]) -> dict[tuple[str, str], Row]:
     """A group can fall behind within the old range of rates. There the gate's test stands in for that of the range."""
-    checks = between_runs(run, cell, other, base) if run.datasets[cell.dataset]["kind"] in of_groups(run) else []
     behind = (each for each in checks if each.get("group"))
     return {(each["slice"], DELTA + each["metric"]): {"p": each["p"], "setback": each["note"]} for each in behind}
 
