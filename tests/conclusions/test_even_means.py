@@ -24,12 +24,10 @@ def crowded(random, gap=0.0):
     )
 
 
-def erring(random, wrong=(0.2, 0.2)):
+def erring(random):
     """Half of each group deserve a yes, and half get one."""
     table = log(random, (500, 500), 0.5).with_columns(expected="decision")
-    return table.with_columns(
-        decision=pl.col("decision") ^ pl.Series(random.random(1000) < np.repeat(wrong, 500)).cast(int)
-    )
+    return table.with_columns(decision=pl.col("decision") ^ pl.Series(random.random(1000) < 0.2).cast(int))
 
 
 def test_a_gap_on_the_case_that_most_people_have_gets_no_bound_and_no_pass(random):
